@@ -1,0 +1,126 @@
+"""What the backends share: taking a feed, checking it, and returning outputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from irc.core.element_type import Array, ElementType, dynamic
+from irc.core.errors import IrcError, UnsupportedError, unknown_name
+from irc.core.expression import Symbol
+from irc.core.function import Function
+from irc.core.host_tensor import HostTensor
+from irc.core.node import Node
+from irc.core.terminals import Parameter, Result
+
+Feed = Mapping[str, Any] | Sequence[Any]
+
+
+class Outputs(list[Array]):
+    """The arrays that a run gives, by position or by name. They belong to the caller."""
+
+    __slots__ = ("names",)
+
+    def __init__(self, arrays: Iterable[Array] = (), names: Sequence[str] = ()) -> None:
+        super().__init__(arrays)
+        self.names = names
+
+    def __getitem__(self, key: SupportsIndex | slice | str) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key not in self.names:
+            raise unknown_name("output", key, self.names)
+        return super().__getitem__(self.names.index(key))
+
+    def to_dict(self) -> dict[str, Array]:
+        return dict(zip(self.names, self, strict=True))
+
+
+class Executable:
+    """A compiled model. Call it with arrays by input name or in order."""
+
+    def __init__(self, function: Function) -> None:
+        self._parameters = [parameter.shallow_copy() for parameter in function.parameters]
+        self.input_names = tuple(parameter.name for parameter in function.parameters)
+        self.output_names = tuple(result.name for result in function.results)
+
+    def __call__(self, feed: Feed = ()) -> Outputs:
+        raise NotImplementedError
+
+    def reset_state(self) -> None:
+        """Forget what Assign nodes have stored."""
+        raise NotImplementedError
+
+    def _arrays(self, feed: Feed) -> list[Array]:
+        """One array of the right element type for each Parameter."""
+        if isinstance(feed, Mapping):
+            if unknown := [name for name in feed if name not in self.input_names]:
+                raise unknown_name("input", str(unknown[0]), self.input_names)
+            given = [feed.get(name) for name in self.input_names]
+        else:
+            given = [feed] if isinstance(feed, np.ndarray) else list(feed)
+            if len(given) > len(self._parameters):
+                raise IrcError(f"{len(given)} inputs were fed, but the model takes {len(self._parameters)}")
+            given += [None] * (len(self._parameters) - len(given))
+        return [_array(parameter, value) for parameter, value in zip(self._parameters, given, strict=True)]
+
+    def _sizes(self, shapes: Iterable[tuple[int, ...]]) -> dict[Symbol, int]:
+        """Check the fed shapes against the declared ones. Return the size of each named symbol."""
+        sizes: dict[Symbol, int] = {}
+        first_seen: dict[Symbol, str] = {}
+        for parameter, shape in zip(self._parameters, shapes, strict=True):
+            declared = parameter.shape
+            if declared.rank is None:
+                continue
+            place = f"input {parameter.name} has the shape {list(shape)}"
+            if declared.rank != len(shape) or not all(
+                d.contains(n) for d, n in zip(declared, shape, strict=True)
+            ):
+                raise IrcError(f"{place}, which does not fit {declared}")
+            for dim, size in zip(declared, shape, strict=True):
+                if symbol := dim.as_symbol:
+                    first_seen.setdefault(symbol, parameter.name)
+                    if sizes.setdefault(symbol, size) != size:
+                        raise IrcError(
+                            f"{place}, but {symbol} is {sizes[symbol]} in input {first_seen[symbol]}"
+                        )
+        return sizes
+
+
+def _array(parameter: Parameter, value: Any) -> Array:
+    wanted = parameter.element_type
+    if value is None:
+        if parameter.default is None:
+            raise IrcError(f"input {parameter.name} ({wanted}{parameter.shape}) was not fed")
+        return parameter.default
+    array = np.asarray(value.data if isinstance(value, HostTensor) else value)
+    if wanted is dynamic or array.dtype == wanted.dtype:
+        return array
+    fed = ElementType.of(array.dtype)
+    if fed is wanted or (isinstance(value, int | float | list | tuple) and _fits(array, wanted)):
+        return array.astype(wanted.dtype)
+    raise IrcError(f"input {parameter.name} must be {wanted} ({wanted.dtype}), not {fed} ({array.dtype})")
+
+
+def _fits(array: Array, wanted: ElementType) -> bool:
+    """Python's numbers have no width, so they take that of the input."""
+    if array.dtype.kind not in "biuf":
+        return False
+    return wanted.is_float or (wanted.is_integral and np.array_equal(array.astype(wanted.dtype), array))
+
+
+def refuse_missing_ops(function: Function) -> None:
+    """Raise one error that lists every op that cannot run."""
+    missing: dict[str, Node] = {}
+    pending = [function]
+    while pending:
+        for node in pending.pop().ordered_ops():
+            pending += node.bodies
+            if not (node.can_evaluate or node.bodies or isinstance(node, Parameter | Result)):
+                missing.setdefault(getattr(node, "op_type", str(node.type_info)), node)
+    if missing:
+        reasons = {
+            kind: f": {why}" if (why := getattr(node, "reason", "")) else "" for kind, node in missing.items()
+        }
+        rows = "".join(f"\n  {kind}, first at {node!r}{reasons[kind]}" for kind, node in missing.items())
+        raise UnsupportedError(f"the model has ops that irc cannot run:{rows}")

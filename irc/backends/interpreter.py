@@ -1,0 +1,44 @@
+"""The reference interpreter: exactly the given graph, with each op's numpy kernel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from irc.backends.executable import Executable, Feed, Outputs, refuse_missing_ops
+from irc.core.element_type import Array
+from irc.core.evaluator import VARIABLES, Runner, evaluate
+from irc.core.function import Function
+
+
+class Interpreter(Executable):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        refuse_missing_ops(function)
+        self._function = function.clone()
+        self._variables: dict[str, Array] = {}
+
+    def __call__(self, feed: Feed = (), runner: Runner | None = None) -> Outputs:
+        arrays = self._arrays(feed)
+        self._sizes(array.shape for array in arrays)
+        token = VARIABLES.set(self._variables)
+        try:
+            results = evaluate(self._function, arrays, runner)
+        finally:
+            VARIABLES.reset(token)
+        return Outputs(_unshared(results, [*arrays, *self._variables.values()]), self.output_names)
+
+    def reset_state(self) -> None:
+        self._variables.clear()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Interpreter, (self._function,), {"_variables": self._variables}
+
+
+def _unshared(results: Sequence[Array], others: Sequence[Array]) -> list[Array]:
+    """The results, copied where they are views or are someone else's."""
+    taken, owned = {id(array) for array in others}, []
+    for array in results:
+        is_own = array.flags.owndata and array.flags.writeable and id(array) not in taken
+        owned.append(array if is_own and array.flags.c_contiguous else np.array(array, order="C"))
+        taken.add(id(array))
+    return owned

@@ -1,0 +1,1 @@
+"""The intermediate representation: types, symbolic integers, nodes and functions."""

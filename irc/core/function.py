@@ -1,0 +1,218 @@
+"""A model: a graph with named inputs and outputs."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from irc.core.declaration import as_outputs
+from irc.core.errors import IrcError, ValidationError, located, unknown_name
+from irc.core.graph import Graph, post_order
+from irc.core.interface import reshaped, unify_symbols
+from irc.core.node import Node
+from irc.core.output import Descriptor, Input, Output, Value
+from irc.core.shape import ShapeLike, as_shape
+from irc.core.terminals import Parameter, Result
+
+
+class Function(Graph):
+    """An SSA graph from `parameters` to `results`, which may be given by name.
+
+    `sinks` are nodes that run for their effect, such as Assign. `metadata` holds what the source
+    file said about the model, as JSON-like data under a key for each format.
+    """
+
+    def __init__(
+        self,
+        results: Sequence[Value] | Mapping[str, Value],
+        parameters: Sequence[Parameter],
+        name: str = "main",
+        sinks: Sequence[Node] = (),
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.metadata: dict[str, Any] = {}
+        self.arguments: Sequence[Descriptor] | None = None
+        """In a body: what `specialize` was last given."""
+        self.parameters, self.sinks = list(parameters), list(sinks)
+        if isinstance(results, Mapping):
+            self.results = [Result(value, name=label) for label, value in results.items()]
+        else:
+            self.results = [v if isinstance(v, Result) else Result(v) for v in results]
+        if len(set(self.parameters)) < len(self.parameters):
+            raise IrcError("a Parameter is listed twice")
+        shapes = unify_symbols([parameter.shape for parameter in self.parameters])
+        self.adopt([*self.parameters, *self.results, *self.sinks])
+        self._name_interface()
+        for parameter, shape in zip(self.parameters, shapes, strict=True):
+            if shape != parameter.shape:
+                vars(parameter)["shape"] = shape
+                self._mark_stale([parameter])
+        try:
+            self.learn()
+        except ValidationError:
+            for node in self.ordered_ops()[::-1]:
+                node.function, node.control_users = None, ()
+                for output in node.outputs:
+                    output.uses.clear()
+            raise
+
+    def _name_interface(self) -> None:
+        for ports, stem in ((self.parameters, "input"), (self.results, "output")):
+            taken = {port.name for port in (*self.parameters, *self.results)}
+            for index, port in enumerate(ports):
+                if not port.name:
+                    own = [name for source in port.inputs for name in source.names]
+                    port.name = next((name for name in own if name not in taken), f"{stem}_{index}")
+                    while port.name in taken:
+                        port.name += "_"
+                    taken.add(port.name)
+
+    # Queries.
+
+    def parameter(self, name: str) -> Parameter:
+        for parameter in self.parameters:
+            if name == parameter.name or name in parameter.output().names:
+                return parameter
+        raise unknown_name("input", name, [parameter.name for parameter in self.parameters])
+
+    def value(self, name: str) -> Output:
+        """The value with this tensor name or, failing that, the first output of the node so named."""
+        nodes = self.ordered_ops()
+        found = {
+            n.name: n.inputs[0] if isinstance(n, Result) else n.outputs[0]
+            for n in nodes
+            if n.outputs or n in self.results
+        }
+        found |= {label: out for node in nodes for out in node.outputs for label in out.names}
+        if not name or name not in found:
+            raise unknown_name("value", name, filter(None, found))
+        return found[name]
+
+    def functions(self) -> Iterator[Function]:
+        """This Function and all the bodies within it, outer ones first."""
+        yield self
+        for node in self.body_owners():
+            for body in node.bodies:
+                yield from body.functions()
+
+    def body_owners(self) -> list[Node]:
+        return [node for node in self.ordered_ops() if node.has_bodies]
+
+    # Edits. Each succeeds whole, or raises and changes nothing.
+
+    def replace(self, old: Output | Node, new: Value) -> None:
+        """Make everything that reads `old` read `new`. Detached nodes in `new` may read `old`."""
+        old, new = as_outputs([old, new], [True, True])
+        if old.node.function is not self:
+            raise IrcError(f"{old} is not a value of the Function {self.name}")
+        self.redirect(old.target_inputs, new, replacing=old)
+
+    def redirect(self, uses: Sequence[Input], new: Output, replacing: Output | None = None) -> None:
+        """Point `uses` at `new`."""
+        users = {use.node for use in uses}
+        if cyclic := [node for node in post_order([new.node]) if node in users]:
+            raise IrcError(f"{cyclic[0]!r}: reading {new} would make a cycle")
+        sources = [use.source_output for use in uses]
+        added = self.adopt([new.node])
+        for use in uses:
+            self.connect(use, new)
+        try:
+            self.reinfer_after_edit([*added, *users])
+        except IrcError:
+            for use, source in zip(uses, sources, strict=True):
+                self.connect(use, source)
+            self.release(new.node)
+            self.infer_types()
+            raise
+        if replacing is not None and not replacing.uses:
+            self.substitute([(replacing, new)])
+        for source in sources:
+            self.release(source.node)
+        if self.facts.values:  # A node that taught one of them may be gone.
+            self.infer_types()
+
+    def order_after(self, node: Node, earlier: Node) -> None:
+        if node in post_order([earlier]):
+            raise IrcError(f"{node!r}: running after {earlier!r} would make a cycle")
+        self.adopt([earlier])
+        self._set_controls(node, [*node.control_inputs, earlier])
+
+    def reshape(self, shapes: Mapping[str, ShapeLike]) -> None:
+        """Give inputs new shapes. Other inputs follow where they share a dimension's name."""
+        wanted = {}
+        for name, shape in shapes.items():
+            parameter = self.parameter(name)
+            with located(f"input {name}"):
+                wanted[self.parameters.index(parameter)] = as_shape(shape)
+        before = [parameter.shape for parameter in self.parameters]
+
+        def declare(declared: Iterable[Any]) -> None:
+            for parameter, shape in zip(self.parameters, declared, strict=True):
+                vars(parameter)["shape"] = shape
+            self.touch()
+            self.infer_types()
+
+        after = reshaped(before, wanted)
+        try:
+            declare(after)
+        except IrcError:
+            declare(before)
+            raise
+        for result in self.results:
+            vars(result)["declared_shape"] = None
+
+    def specialize(self, arguments: Sequence[Descriptor] | None) -> None:
+        """Infer a body's types for what its owner passes or, given None, for what it declares.
+
+        After a ValidationError the body has its declared types.
+        """
+        known = self.arguments
+        if known is not None and arguments is not None and all(map(Descriptor.says_same, known, arguments)):
+            return self.learn()
+        self.arguments = arguments
+        for index, parameter in enumerate(self.parameters):
+            parameter.argument = None if arguments is None else arguments[index]
+        self.revision += 1
+        try:
+            return self.infer_types()
+        except ValidationError:
+            if arguments is not None:
+                self.specialize(None)
+            raise
+
+    # Copies.
+
+    def clone(self) -> Function:
+        """An independent copy with its own nodes and bodies. Weights are shared."""
+        self.settle()
+        twins: dict[Node, Any] = {}
+        for node in self.ordered_ops():
+            twin = twins[node] = node.shallow_copy()
+            twin.inputs = [twins[source.node].outputs[source.index] for source in node.inputs]
+            twin.control_inputs = tuple([twins[earlier] for earlier in node.control_inputs])
+        clone = Function([], [], self.name)
+        clone.parameters, clone.results, clone.sinks = (
+            [twins[node] for node in nodes] for nodes in (self.parameters, self.results, self.sinks)
+        )
+        clone.adopt([*clone.parameters, *clone.results, *clone.sinks])
+        clone.facts, clone.arguments = self.facts.copy(), self.arguments
+        clone.metadata = copy.deepcopy(self.metadata)
+        return clone
+
+    def __copy__(self) -> Function:
+        return self.clone()
+
+    def __deepcopy__(self, memo: Any) -> Function:
+        return self.clone()
+
+    def __reduce__(self) -> Any:
+        from irc.core.pickling import flatten, unflatten
+
+        return unflatten, flatten(self)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{p.name}: {p.element_type}{p.shape}" for p in self.parameters)
+        outputs = ", ".join(f"{r.name}: {r.value.element_type}{r.value.partial_shape}" for r in self.results)
+        return f"<Function {self.name}({inputs}) -> ({outputs}), {len(self.ordered_ops())} nodes>"

@@ -1,0 +1,241 @@
+"""Ownership of nodes: their order, their uses, and keeping their types current."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, cast
+
+from irc.core.errors import IrcError
+from irc.core.facts import Facts
+from irc.core.node import Node
+from irc.core.output import Input, Output
+from irc.core.terminals import Parameter, Result
+
+if TYPE_CHECKING:
+    from irc.core.evaluator import Schedule
+    from irc.core.function import Function
+
+_LEARNING_ROUNDS = 8
+_MAX_NAMES = 64  # Of one value; a chain of removed nodes would pile them up.
+
+
+def post_order(roots: Iterable[Node], skip: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The nodes that `roots` depend on, each after its inputs, without those that `skip` picks."""
+    order: list[Node] = []
+    finished: dict[Node, bool] = {}
+    pending = list(roots)[::-1]
+    while pending:
+        node = pending[-1]
+        if node in finished:
+            pending.pop()
+            if not finished[node]:
+                finished[node] = True
+                order.append(node)
+        elif skip is not None and skip(node):
+            pending.pop()
+        else:
+            finished[node] = False
+            for source in (*[value.node for value in reversed(node.inputs)], *node.control_inputs):
+                if source not in finished:
+                    pending.append(source)
+                elif not finished[source]:
+                    raise IrcError(f"{source!r}: it lies on a cycle")
+    return order
+
+
+class Graph:
+    """The part of a Function that passes build on.
+
+    A node lives while a Result, a sink or another live node needs it, and is released at once
+    when none does. `substitute` leaves users stale rather than re-inferring them: their types
+    stay true, and `walk` refreshes each node once, so a sweep is linear.
+    """
+
+    def __init__(self) -> None:
+        self.parameters: list[Parameter] = []
+        self.results: list[Result] = []
+        self.sinks: list[Node] = []
+        self.facts = Facts()
+        self.owner: Node | None = None
+        """The node whose body this is."""
+        self.revision = 0
+        """Grows with every change here or in a body."""
+        self.schedule: Schedule | None = None
+        self._order: list[Node] | None = None
+        self._has_stale = False
+
+    def ordered_ops(self) -> list[Node]:
+        """All nodes: Parameters first, each node after its inputs, and Results last."""
+        if self._order is None:
+            needed = [n for r in self.results for n in (r.inputs[0].node, *r.control_inputs)]
+            self._order = post_order([*self.parameters, *needed, *self.sinks, *self.results])
+        return list(self._order)
+
+    def walk(self) -> Iterator[Node]:
+        """The nodes in order with current types, skipping those that die on the way."""
+        for node in self.ordered_ops():
+            if node.function is self:
+                if node.is_stale:
+                    self.refresh(node)
+                yield node
+        self.settle()
+
+    def substitute(self, pairs: Sequence[tuple[Output, Output]]) -> list[Node]:
+        """For outputs of one node, let equal values take over their uses and names.
+
+        Detached nodes under the new values join the Function, and inherit the provenance and
+        control edges of the nodes that die. They are returned in order.
+        """
+        node = pairs[0][0].node
+        moves = [(old, new, list(old.uses)) for old, new in pairs if new is not old]
+        added = self.adopt([new.node for _, new, _ in moves])
+        for old, new, uses in moves:
+            for use in uses:
+                self.connect(use, new)
+            if not new.descriptor.says_same(old.descriptor):
+                self._mark_stale(use.node for use in uses)
+            if old.names:
+                new.names, old.names = new.names + old.names[: max(_MAX_NAMES - len(new.names), 0)], ()
+        successors = [new.node for _, new, _ in moves]
+        if node.control_users and not any(output.uses for output in node.outputs):
+            for user in node.control_users:
+                others = [earlier for earlier in user.control_inputs if earlier is not node]
+                self._set_controls(user, [*others, *successors, *node.control_inputs])
+        heirs = [
+            n for _, new, uses in moves for n in ([new.node] if new.node in added else [u.node for u in uses])
+        ]
+        dead = self.release(node, heirs)
+        provenance = tuple([gone.provenance for gone in dead or [node] if gone.provenance])
+        for heir in added:
+            heir.provenance = provenance[0] if len(provenance) == 1 else provenance
+            heir.device = heir.device or node.device
+        if dead and added and not added[-1].name:
+            added[-1].name = node.name
+        for successor in successors:
+            self.release(successor)
+        return added
+
+    def adopt(self, roots: Iterable[Node]) -> list[Node]:
+        """Take in the detached nodes that `roots` depend on, and record their uses."""
+        added = post_order(roots, skip=lambda node: node.function is self)
+        for node in added:
+            if node.function is not None:
+                raise IrcError(f"{node!r}: it belongs to another Function; clone() that one first")
+            if isinstance(node, Parameter) and node not in self.parameters:
+                raise IrcError(f"{node!r}: it is used but is not among the Function's parameters")
+        for node in added:
+            node.function = cast("Function", self)
+            for index, source in enumerate(node.inputs):
+                source.uses[Input(node, index)] = None
+            for earlier in node.control_inputs:
+                earlier.control_users += (node,)
+            if node.is_stale:
+                self._has_stale = True
+        self.touch()
+        return added
+
+    def connect(self, use: Input, source: Output) -> None:
+        """Point one input at a value of this Function. Nothing is re-inferred or released."""
+        del use.node.inputs[use.index].uses[use]
+        use.node.inputs[use.index] = source
+        source.uses[use] = None
+        self._order = self.schedule = None
+
+    def release(self, root: Node, heirs: Sequence[Node] = ()) -> list[Node]:
+        """Drop `root` if nothing needs it, and so on upward. `heirs` take over control inputs."""
+        dead, pending = [], [root]
+        while pending:
+            node = pending.pop()
+            if node.function is not self or self._is_needed(node):
+                continue
+            dead.append(node)
+            node.function = None
+            for index, source in enumerate(node.inputs):
+                del source.uses[Input(node, index)]
+                pending.append(source.node)
+            if node.control_inputs:
+                for heir in heirs:
+                    self._set_controls(heir, [*heir.control_inputs, *node.control_inputs])
+                for earlier in node.control_inputs:
+                    earlier.control_users = tuple(n for n in earlier.control_users if n is not node)
+                pending += node.control_inputs
+        if dead:
+            self.touch()
+        return dead
+
+    def _is_needed(self, node: Node) -> bool:
+        for output in node.outputs:
+            if output.uses:
+                return True
+        if node.control_users or node in self.sinks:
+            return True
+        return isinstance(node, Parameter) or (isinstance(node, Result) and node in self.results)
+
+    def _set_controls(self, node: Node, controls: Iterable[Node]) -> None:
+        for earlier in node.control_inputs:
+            earlier.control_users = tuple(n for n in earlier.control_users if n is not node)
+        node.control_inputs = tuple({n: None for n in controls if n is not node})
+        for earlier in node.control_inputs:
+            earlier.control_users += (node,)
+
+    def touch(self) -> None:
+        """Note a change of structure, here and in the Functions around this one."""
+        self._order = self.schedule = None
+        graph: Graph | None = self
+        while graph is not None:
+            graph.revision += 1
+            owner, graph = graph.owner, None
+            if owner is not None and (graph := owner.function) is not None:
+                graph._mark_stale([owner])
+
+    def _mark_stale(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            node.is_stale = self._has_stale = True
+
+    def refresh(self, node: Node) -> None:
+        """Re-infer one node. Its users become stale if that changed anything."""
+        before = [output.descriptor for output in node.outputs]
+        node.infer()
+        for output, known in zip(node.outputs, before, strict=False):
+            if not output.descriptor.says_same(known):
+                self._mark_stale(use.node for use in output.uses)
+
+    def settle(self) -> None:
+        """Re-infer every stale node."""
+        if self._has_stale:
+            for node in self.ordered_ops():
+                if node.is_stale:
+                    self.refresh(node)
+            self._has_stale = False
+
+    def learn(self) -> None:
+        """Use the equalities that validation found to express sizes in fewer symbols."""
+        for _ in range(_LEARNING_ROUNDS):
+            self.settle()
+            nodes = self.ordered_ops()
+            pairs = {pair: None for node in nodes for pair in node.equalities}
+            if not [pair for pair in pairs if self.facts.learn(*pair)]:
+                return
+            self._mark_stale(n for n in nodes if n.own_sizes or isinstance(n, Parameter))
+            self.touch()
+        self.settle()
+
+    def infer_types(self) -> None:
+        """Forget all facts and hidden symbols, and validate and infer every node anew."""
+        self.facts = Facts()
+        for node in self.ordered_ops():
+            node.own_sizes = None
+            node.infer()
+        self._has_stale = False
+        self.learn()
+
+    def reinfer_after_edit(self, nodes: Iterable[Node]) -> None:
+        """Bring types up to date after an edit that may have changed values."""
+        self.touch()
+        if self.facts.values:
+            self.infer_types()
+        else:
+            self._mark_stale(nodes)
+            self.learn()
+        if self.owner is not None and self.owner.function is not None:
+            self.owner.function.reinfer_after_edit([self.owner])

@@ -1,0 +1,19 @@
+"""The stated limits. Each lies well above real use."""
+
+MAX_RANK = 64
+"""The most axes of a tensor, which is also numpy's limit."""
+
+MAX_NESTING = 32
+"""How deep bodies may lie within bodies."""
+
+MAX_EXPRESSION_SIZE = 200
+"""The most terms and atoms in a symbolic expression. Past it only the interval is kept."""
+
+MAX_TRACKED_ELEMENTS = 64
+"""The largest tensor whose elements type inference follows one by one."""
+
+MAX_INFERRED_INPUT = 4096
+"""The largest constant that type inference reads to learn a value."""
+
+MAX_ENUMERATED_POINTS = 256
+"""Expressions over at most this many combinations of sizes get exact bounds by enumeration."""

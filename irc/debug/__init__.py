@@ -1,0 +1,1 @@
+"""Tools that find out why: verification, blame, reduction and explanation."""

@@ -1,0 +1,55 @@
+"""Reading and writing models. The file's suffix chooses the format.
+
+Each format is a module with `read(path, **options)` and `write(function, path, **options)`.
+"""
+
+import importlib
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from irc.core.errors import IrcError, located
+from irc.core.function import Function
+
+_READERS = {".onnx": "onnx.reader", ".xml": "openvino", ".irc": "text"}
+_WRITERS = {".onnx": "onnx.writer", ".xml": "openvino", ".irc": "text", ".dot": "dot", ".svg": "dot"}
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Function:
+    """Read a `.onnx`, `.xml` or `.irc` file."""
+    path = Path(path)
+    read = _handler(path, _READERS, "read", options)
+    try:
+        with path.open("rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise IrcError("this is a Git LFS pointer, not the model; run `git lfs pull`")
+        function: Function = read(path, **options)
+    except OSError as error:
+        raise IrcError(f"{error.filename or path}: {error.strerror}") from error
+    except IrcError as error:
+        raise (error if str(error).startswith(str(path)) else error.located(str(path))) from error.__cause__
+    return function
+
+
+def save(function: Function, path: str | os.PathLike[str], **options: Any) -> None:
+    """Write a `.onnx`, `.xml`, `.irc`, `.dot` or `.svg` file. On any error the old file stays."""
+    path = Path(path)
+    write = _handler(path, _WRITERS, "write", options)
+    with located(path):
+        try:
+            write(function, path, **options)
+        except OSError as error:
+            raise IrcError(f"cannot write: {error.strerror}") from error
+
+
+def _handler(path: Path, modules: dict[str, str], verb: str, options: dict[str, Any]) -> Callable[..., Any]:
+    if path.suffix.lower() not in modules:
+        raise IrcError(f"{path}: irc can {verb} files that end in {', '.join(modules)}")
+    module = importlib.import_module(f"irc.formats.{modules[path.suffix.lower()]}")
+    handler: Callable[..., Any] = getattr(module, verb)
+    if unknown := [name for name in options if name not in inspect.signature(handler).parameters]:
+        raise IrcError(f"{path}: the option {unknown[0]} does not apply to {path.suffix} files")
+    return handler

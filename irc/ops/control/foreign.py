@@ -1,0 +1,67 @@
+"""Nodes that stand for an op of a file format: one that irc can spell out, and one that it cannot."""
+
+from typing import Any
+
+from irc.core.body import BodyNode, inlined
+from irc.core.composite import adopt_types
+from irc.core.element_type import Array, ElementType
+from irc.core.evaluator import evaluate
+from irc.core.fields import InList, hashable
+from irc.core.function import Function
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.registry import op
+from irc.core.shape import PartialShape
+
+
+@op("Call", version=0)
+class Call(BodyNode):
+    """The results of `body`, which has a Parameter for each of `values`.
+
+    It keeps a format's op, named `op_type`, in one piece: passes do not enter the body, and the
+    format's writer restores the op from `origin`, which is JSON-like data. Others decompose it.
+    """
+
+    values: InList
+    body: Function
+    op_type: str = ""
+    origin: Any = None
+    has_bodies, in_opsets = False, False
+
+    def validate_and_infer_types(self) -> None:
+        self.check(len(self.body.parameters) == len(self.values), "the body needs a Parameter for each value")
+        self.body.specialize([value.descriptor for value in self.values])
+        adopt_types(self, [result.value.descriptor for result in self.body.results])
+
+    def compute(self, values: list[Array]) -> list[Array]:
+        return evaluate(self.body, values)
+
+    def decompose(self) -> list[Output]:
+        return inlined(self.body, self.values)
+
+    def attribute_key(self) -> Any:
+        if self.origin is None:
+            return super().attribute_key()
+        return self.op_type, hashable(self.origin), len(self.outputs)
+
+
+@op("Opaque", version=0)
+class Opaque(Node):
+    """An op that irc does not know. It goes from reader to writer untouched, and cannot run.
+
+    `origin` is JSON-like data from which the format's writer restores it, and `reason` says why it
+    is not understood. Values that its subgraphs capture are among `values`.
+    """
+
+    values: InList
+    op_type: str
+    output_types: tuple[ElementType, ...]
+    output_shapes: tuple[PartialShape, ...]
+    origin: Any = None
+    reason: str = ""
+    is_pure, in_opsets = False, False
+
+    def validate_and_infer_types(self) -> None:
+        self.check(len(self.output_types) == len(self.output_shapes), "each output needs a type and a shape")
+        for index, kind in enumerate(self.output_types):
+            self.set_output_type(index, kind, self.output_shapes[index])

@@ -1,0 +1,3 @@
+"""Gathers, scatters, sorting and searching."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Layers of neural networks."""
+
+__all__: list[str] = []

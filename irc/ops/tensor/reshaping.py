@@ -1,0 +1,195 @@
+"""Ops that give the same elements another shape or order."""
+
+import numpy as np
+
+from irc.core import symint
+from irc.core.element_type import Array
+from irc.core.fields import Aux, In, OptionalAux, optional
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.registry import op
+from irc.core.shape import PartialShape
+from irc.core.symint import UNKNOWN_SIZE, Dimension, SymInt, sym
+from irc.reference import movement
+
+
+class Movement(Node):
+    """An op whose outputs hold only elements of `data`."""
+
+    data: In
+    moves = ("data",)
+
+    def validate_and_infer_types(self) -> None:
+        self.common_type(self.data)
+        self.set_output_type(0, self.data.element_type, self.result_shape(self.data.partial_shape))
+
+    def result_shape(self, shape: PartialShape) -> PartialShape:
+        raise NotImplementedError
+
+
+class Relabelling(Movement):
+    """A movement that keeps the elements in their order, so that it can be a view."""
+
+
+@op("Reshape", version=1)
+class Reshape(Relabelling):
+    """`data` in the shape `shape`. One -1 takes what is left; with `special_zero`, 0 copies a size."""
+
+    shape: Aux
+    special_zero: bool = False
+
+    def result_shape(self, shape: PartialShape) -> PartialShape:
+        target = self.integers(self.shape)
+        if target is None:
+            return PartialShape()
+        self.check(target.count(sym(-1)) <= 1, "the target has more than one -1")
+        self.check(all(size.max >= -1 for size in target), "the target has a size below -1")
+        sizes = [self._size(axis, wanted, shape) for axis, wanted in enumerate(target)]
+        if shape.rank is None:
+            return PartialShape(sizes)
+        if -1 not in target:
+            self.equal_size(shape.size, symint.product(sizes), "element counts")
+            return PartialShape(sizes)
+        rest = target.index(sym(-1))
+        copied = [axis for axis, wanted in enumerate(target) if self.special_zero and wanted == 0]
+        have = symint.product(size for axis, size in enumerate(shape) if axis not in copied)
+        used = symint.product(s for axis, s in enumerate(sizes) if axis not in (*copied, rest))
+        self.check(used.max > 0, "-1 is ambiguous beside a size of 0")
+        may_be_empty = any(shape[axis].min == 0 for axis in copied)
+        self.check(may_be_empty or (have % used).min == 0, f"{have} elements do not divide by {used}")
+        # A 0 that appears only at run time also takes its axis out of the division.
+        is_exact = not self.special_zero or all(
+            wanted.min > 0 or axis in (*copied, rest) or (axis < shape.rank and wanted.same_as(shape[axis]))
+            or (used.min > 0 and (axis >= shape.rank or shape[axis].min > 0))
+            for axis, wanted in enumerate(target)
+        )  # fmt: skip
+        sizes[rest] = have // used if is_exact else UNKNOWN_SIZE
+        return PartialShape(sizes)
+
+    def _size(self, axis: int, wanted: SymInt, shape: PartialShape) -> Dimension:
+        if wanted.min < 0:
+            return UNKNOWN_SIZE
+        if not self.special_zero or wanted.min > 0:
+            return wanted
+        if shape.rank is not None and axis >= shape.rank:
+            self.check(wanted.max > 0, f"there is no axis {axis} for a 0 to copy")
+            return wanted
+        copied = shape[axis]
+        if _vanishes_with(copied, wanted):
+            return wanted
+        return symint.select(symint.equal(wanted, 0), copied, wanted)
+
+    def compute(self, data: Array, shape: Array) -> Array:
+        return movement.reshape(data, shape.ravel().tolist(), special_zero=self.special_zero)
+
+
+def _vanishes_with(size: Dimension, factor: SymInt) -> bool:
+    """Is `size` 0 whenever `factor` is?"""
+    if size.expression is None or factor.expression is None or factor == 0:
+        return False
+    if len(factor.expression.terms) == 1:
+        [atoms] = factor.expression.terms
+        return all(set(atoms) <= set(monomial) for monomial in size.expression.terms)
+    return size.same_as(factor) or size.expression.exact_quotient(factor.expression) is not None
+
+
+class SqueezeBase(Relabelling):
+    axes: OptionalAux = optional()
+
+    def result_shape(self, shape: PartialShape) -> PartialShape:
+        axes = [] if self.axes is None else self.known_ints(self.axes)
+        if shape.rank is None or axes is None:
+            return PartialShape()
+        named = {self.normal_axis(axis, shape.rank) for axis in axes}
+        dropped = self.dropped(named, shape) if named else _ones(set(range(shape.rank)), shape)
+        if dropped is None:
+            return PartialShape()
+        for axis in sorted(dropped):
+            self.equal_size(shape[axis], 1, f"the size of axis {axis} and 1")
+        return PartialShape(size for axis, size in enumerate(shape) if axis not in dropped)
+
+    def dropped(self, axes: set[int], shape: PartialShape) -> set[int] | None:
+        """Those of the named axes that go; None when that depends on dynamic sizes."""
+        raise NotImplementedError
+
+    def compute(self, data: Array, axes: Array | None) -> Array:
+        if axes is None or not axes.size:
+            return data.squeeze()
+        named = {np.lib.array_utils.normalize_axis_index(axis, data.ndim) for axis in axes.flat}
+        return data.squeeze(tuple(self.dropped(named, PartialShape(data.shape)) or ()))
+
+
+def _ones(axes: set[int], shape: PartialShape) -> set[int] | None:
+    ones = {axis for axis in axes if shape[axis].compatible(1)}
+    return ones if all(shape[axis] == 1 for axis in ones) else None
+
+
+@op("Squeeze", version=0)
+class SqueezeV0(SqueezeBase):
+    """`data` without those of `axes` that can have size 1; by default, without all that do."""
+
+    def dropped(self, axes: set[int], shape: PartialShape) -> set[int] | None:
+        return {axis for axis in axes if shape[axis].compatible(1)}
+
+    def upgrade(self) -> Node | Output:
+        axes, shape = None if self.axes is None else self.axes.ints(), self.data.partial_shape
+        if not axes or shape.rank is None:
+            return Squeeze(self.data, self.axes, allow_axis_skip=self.axes is not None)
+        kept = [axis for axis in axes if shape[axis].compatible(1)]
+        return Squeeze(self.data, kept) if kept else self.data
+
+
+@op("Squeeze", version=15)
+class Squeeze(SqueezeBase):
+    """`data` without `axes`, which must have size 1 unless `allow_axis_skip`; by default, all such."""
+
+    allow_axis_skip: bool = False
+
+    def dropped(self, axes: set[int], shape: PartialShape) -> set[int] | None:
+        return _ones(axes, shape) if self.allow_axis_skip else axes
+
+
+@op("Unsqueeze", version=0)
+class Unsqueeze(Relabelling):
+    """`data` with axes of size 1 at the positions `axes` of the result."""
+
+    axes: Aux
+
+    def result_shape(self, shape: PartialShape) -> PartialShape:
+        axes, count = self.known_ints(self.axes), self.axes.partial_shape.size
+        if shape.rank is None or not count.is_static:
+            return PartialShape()
+        rank = shape.rank + int(count)
+        if axes is None:
+            return PartialShape.of_rank(rank)
+        added, rest = self.normal_axes(axes, rank), iter(shape)
+        return PartialShape([1 if axis in added else next(rest) for axis in range(rank)])
+
+    def compute(self, data: Array, axes: Array) -> Array:
+        return np.expand_dims(data, tuple(axes.ravel().tolist()))
+
+
+@op("Transpose", version=1)
+class Transpose(Movement):
+    """`data` with axis `order[i]` at position i. An empty order reverses the axes."""
+
+    order: Aux
+
+    @property
+    def permutation(self) -> list[int] | None:
+        """The order, spelled out, where it is known."""
+        order, rank = self.order.ints(), self.data.rank
+        return order if order != [] else None if rank is None else list(range(rank))[::-1]
+
+    def result_shape(self, shape: PartialShape) -> PartialShape:
+        self.known_ints(self.order)
+        order = self.permutation
+        if order is None:
+            return PartialShape.of_rank(shape.rank)
+        if sorted(order) != list(range(len(order))):
+            self.fail(f"{order} is not a permutation")
+        shape = self.ranked(self.data, len(order))
+        return PartialShape([shape[axis] for axis in order])
+
+    def compute(self, data: Array, order: Array) -> Array:
+        return data.transpose(order.tolist() or None)

@@ -1,0 +1,310 @@
+"""Elementwise functions of one input."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from irc.core import symint
+from irc.core.composite import Composite
+from irc.core.element_type import BOOLEAN, FLOAT, INTEGRAL, NUMBER, Array, ElementType, boolean, dynamic
+from irc.core.fields import Aux, In
+from irc.core.node import Node
+from irc.core.registry import op
+from irc.core.symint import SymInt
+from irc.ops.tensor.elementwise import UnaryElementwise
+from irc.reference import arithmetic
+
+
+def _whole(value: SymInt) -> SymInt:
+    return value
+
+
+def _sign(value: SymInt) -> SymInt:
+    return symint.maximum(symint.minimum(value, 1), -1)
+
+
+@op("Abs", version=0)
+class Abs(UnaryElementwise):
+    """|x|."""
+
+    kernel, symbolic = np.abs, SymInt.__abs__
+
+
+@op("Negative", version=0)
+class Negative(UnaryElementwise):
+    """-x."""
+
+    kernel, symbolic = np.negative, SymInt.__neg__
+
+
+@op("Sign", version=0)
+class Sign(UnaryElementwise):
+    """-1, 0 or 1; NaN stays NaN."""
+
+    kernel, symbolic = np.sign, _sign
+
+
+@op("Relu", version=0)
+class Relu(UnaryElementwise):
+    """max(x, 0); NaN stays NaN."""
+
+    kernel, symbolic = arithmetic.relu, lambda x: symint.maximum(x, 0)
+
+
+@op("Floor", version=0)
+class Floor(UnaryElementwise):
+    """The greatest integer that is not above x."""
+
+    kernel, symbolic = np.floor, _whole
+
+
+@op("Ceiling", version=0)
+class Ceiling(UnaryElementwise):
+    """The least integer that is not below x."""
+
+    kernel, symbolic = np.ceil, _whole
+
+
+@op("Sqrt", version=0)
+class Sqrt(UnaryElementwise):
+    """The square root."""
+
+    accepts, kernel = FLOAT, np.sqrt
+
+
+@op("Exp", version=0)
+class Exp(UnaryElementwise):
+    """e to the power x."""
+
+    accepts, kernel = FLOAT, np.exp
+
+
+@op("Log", version=0)
+class Log(UnaryElementwise):
+    """The natural logarithm."""
+
+    accepts, kernel = FLOAT, np.log
+
+
+@op("Erf", version=0)
+class Erf(UnaryElementwise):
+    """The error function."""
+
+    accepts, kernel = FLOAT, arithmetic.erf
+
+
+@op("Sigmoid", version=0)
+class Sigmoid(UnaryElementwise):
+    """1 / (1 + exp(-x)), without overflow for large |x|."""
+
+    accepts, kernel = FLOAT, arithmetic.sigmoid
+
+
+@op("Sin", version=0)
+class Sin(UnaryElementwise):
+    """The sine."""
+
+    accepts, kernel = FLOAT, np.sin
+
+
+@op("Cos", version=0)
+class Cos(UnaryElementwise):
+    """The cosine."""
+
+    accepts, kernel = FLOAT, np.cos
+
+
+@op("Tan", version=0)
+class Tan(UnaryElementwise):
+    """The tangent."""
+
+    accepts, kernel = FLOAT, np.tan
+
+
+@op("Asin", version=0)
+class Asin(UnaryElementwise):
+    """The inverse sine."""
+
+    accepts, kernel = FLOAT, np.arcsin
+
+
+@op("Acos", version=0)
+class Acos(UnaryElementwise):
+    """The inverse cosine."""
+
+    accepts, kernel = FLOAT, np.arccos
+
+
+@op("Atan", version=0)
+class Atan(UnaryElementwise):
+    """The inverse tangent."""
+
+    accepts, kernel = FLOAT, np.arctan
+
+
+@op("Sinh", version=0)
+class Sinh(UnaryElementwise):
+    """The hyperbolic sine."""
+
+    accepts, kernel = FLOAT, np.sinh
+
+
+@op("Cosh", version=0)
+class Cosh(UnaryElementwise):
+    """The hyperbolic cosine."""
+
+    accepts, kernel = FLOAT, np.cosh
+
+
+@op("Tanh", version=0)
+class Tanh(UnaryElementwise):
+    """The hyperbolic tangent."""
+
+    accepts, kernel = FLOAT, np.tanh
+
+
+@op("Asinh", version=3)
+class Asinh(UnaryElementwise):
+    """The inverse hyperbolic sine."""
+
+    accepts, kernel = FLOAT, np.arcsinh
+
+
+@op("Acosh", version=3)
+class Acosh(UnaryElementwise):
+    """The inverse hyperbolic cosine."""
+
+    accepts, kernel = FLOAT, np.arccosh
+
+
+@op("Atanh", version=3)
+class Atanh(UnaryElementwise):
+    """The inverse hyperbolic tangent."""
+
+    accepts, kernel = FLOAT, np.arctanh
+
+
+@op("LogicalNot", version=1)
+class LogicalNot(UnaryElementwise):
+    """not x."""
+
+    accepts, kernel, symbolic = BOOLEAN, np.logical_not, lambda x: 1 - x
+
+
+@op("BitwiseNot", version=13)
+class BitwiseNot(UnaryElementwise):
+    """Every bit flipped; for booleans, not x."""
+
+    accepts, kernel, symbolic = INTEGRAL, np.invert, lambda x: -1 - x
+
+
+@op("IsNaN", version=10)
+class IsNaN(UnaryElementwise):
+    """Whether x is NaN."""
+
+    accepts, result_type, kernel = FLOAT, boolean, np.isnan
+
+
+@op("IsFinite", version=10)
+class IsFinite(UnaryElementwise):
+    """Whether x is neither infinite nor NaN."""
+
+    accepts, result_type, kernel = FLOAT, boolean, np.isfinite
+
+
+@op("IsInf", version=10)
+class IsInf(UnaryElementwise):
+    """Whether x is an infinity of a sign that is asked for."""
+
+    detect_negative: bool = True
+    detect_positive: bool = True
+    accepts, result_type = FLOAT, boolean
+
+    def compute(self, x: Array) -> Array:
+        return (np.isneginf(x) & self.detect_negative) | (np.isposinf(x) & self.detect_positive)
+
+
+@op("Round", version=5)
+class Round(UnaryElementwise):
+    """The nearest integer; `mode` decides a tie."""
+
+    mode: Literal["half_to_even", "half_away_from_zero"] = "half_to_even"
+    symbolic = _whole
+
+    def compute(self, x: Array) -> Array:
+        if x.dtype.kind != "f":
+            return x
+        return np.rint(x) if self.mode == "half_to_even" else arithmetic.round_half_away(x)
+
+
+@op("Clamp", version=0)
+class Clamp(UnaryElementwise):
+    """x limited to `min..max`, which for integers are rounded inward. NaN stays NaN."""
+
+    min: float
+    max: float
+
+    def validate_and_infer_types(self) -> None:
+        self.check(self.min <= self.max, f"min {self.min} is above max {self.max}")
+        super().validate_and_infer_types()
+
+    def integer_limits(self) -> tuple[int, int]:
+        low, high = self.data.element_type.range
+        return math.ceil(min(max(self.min, low), high)), math.floor(max(min(self.max, high), low))
+
+    def compute(self, x: Array) -> Array:
+        low, high = (self.min, self.max) if x.dtype.kind == "f" else self.integer_limits()
+        return np.minimum(np.maximum(x, low), high)
+
+    def on_integers(self, x: SymInt) -> SymInt:
+        low, high = self.integer_limits()
+        return symint.minimum(symint.maximum(x, low), high)
+
+
+@op("Convert", version=0)
+class Convert(UnaryElementwise):
+    """x in another element type. Floats become integers by truncation, and integers wrap around."""
+
+    destination_type: ElementType
+    accepts = (*BOOLEAN, *NUMBER)
+
+    def validate_and_infer_types(self) -> None:
+        self.common_type(self.data, kinds=self.accepts)
+        self.check(self.destination_type.kind in self.accepts, "destination_type must be numeric")
+        self.set_output_type(0, self.destination_type, self.data.partial_shape)
+
+    def compute(self, x: Array) -> Array:
+        return arithmetic.convert(x, self.destination_type.dtype)
+
+    def on_integers(self, x: SymInt) -> SymInt:
+        return 1 - symint.equal(x, 0) if self.destination_type is boolean else x
+
+
+@op("ConvertLike", version=1)
+class ConvertLike(Composite):
+    """`data` in the element type of `like`."""
+
+    data: In
+    like: Aux
+
+    def validate_and_infer_types(self) -> None:
+        self.set_output_type(0, self.like.element_type, self.data.partial_shape)
+
+    def decompose(self) -> Node | None:
+        wanted = self.like.element_type
+        return None if wanted is dynamic else Convert(self.data, wanted)
+
+
+@op("Identity", version=16)
+class Identity(Node):
+    """Its input, of any type."""
+
+    data: In
+    moves = ("data",)
+
+    def validate_and_infer_types(self) -> None:
+        self.set_output_type(0, self.data.element_type, self.data.partial_shape)
+
+    def compute(self, data: Array) -> Array:
+        return data

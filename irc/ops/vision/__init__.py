@@ -1,0 +1,3 @@
+"""Ops on boxes, regions and images."""
+
+__all__: list[str] = []

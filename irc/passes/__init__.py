@@ -1,0 +1,7 @@
+"""Passes, the Manager that runs them, and the standard pipelines."""
+
+from irc.passes.base import Pass, rule_pass
+from irc.passes.manager import FixedPoint, Manager, Report
+from irc.passes.pipeline import optimize, pipeline
+
+__all__ = ["FixedPoint", "Manager", "Pass", "Report", "optimize", "pipeline", "rule_pass"]

@@ -1,0 +1,135 @@
+"""Runs pipelines of passes, and reports what they did."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from irc.core.errors import IrcError, unknown_name
+from irc.core.function import Function
+from irc.core.terminals import Constant, Parameter, Result
+from irc.passes.base import PASSES, Pass, parse_pass
+from irc.rewrite import Rewriter
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    """Passes that repeat until none of them changes anything."""
+
+    passes: Sequence["Step"]
+    max_rounds: int = 32
+
+
+Step = Pass | FixedPoint | str
+
+
+@dataclass
+class Report:
+    """Node counts by op type before and after, rewrites by rule, and seconds by pass."""
+
+    before: Counter[str]
+    after: Counter[str] = field(default_factory=Counter)
+    rewrites: Counter[str] = field(default_factory=Counter)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        kinds = [
+            kind for kind in sorted({*self.before, *self.after}) if self.before[kind] != self.after[kind]
+        ]
+        rows = [(kind, self.before[kind], self.after[kind]) for kind in kinds]
+        rows.append(("all nodes", self.before.total(), self.after.total()))
+        width = max(len(kind) for kind, _, _ in rows)
+        return "\n".join(f"{kind:{width}} {old:6} -> {new}" for kind, old, new in rows)
+
+
+def count_ops(function: Function) -> Counter[str]:
+    """Operations by type, bodies included. Parameters, Constants and Results are not counted."""
+    nodes = (node for part in function.functions() for node in part.ordered_ops())
+    return Counter(n.type_info.name for n in nodes if not isinstance(n, Parameter | Constant | Result))
+
+
+class Manager:
+    """Runs passes, given as objects or as `NAME:OPTION=VALUE`, on a Function and all its bodies.
+
+    With `validate`, every node is validated anew after each pass that changed something.
+    `after_pass` is called after each pass. `rewriter` holds the switches and the tally.
+    """
+
+    def __init__(
+        self,
+        passes: Iterable[Step],
+        *,
+        validate: bool = False,
+        rewriter: Rewriter | None = None,
+        after_pass: Callable[[Pass, Function], None] | None = None,
+    ) -> None:
+        self.steps = _parsed(passes)
+        self.validate, self.after_pass = validate, after_pass
+        self.rewriter = rewriter or Rewriter()
+        kinds = [*PASSES.values(), *(type(step) for step in _flat(self.steps))]
+        known = [name for kind in kinds for name in (kind.name, *kind.rule_names())]
+        for name in (*self.rewriter.disabled, *self.rewriter.watched):
+            if name not in known:
+                raise unknown_name("pass or rule", name, dict.fromkeys(known))
+
+    def run(self, function: Function) -> Report:
+        """Transform `function` in place."""
+        report = Report(count_ops(function), rewrites=self.rewriter.counts)
+        self._run_steps(self.steps, function, report, {})
+        report.after = count_ops(function)
+        return report
+
+    def _run_steps(
+        self, steps: Sequence[Step], function: Function, report: Report, idle: dict[int, int]
+    ) -> None:
+        """`idle` has, for each pass, the revision at which it last found nothing to do."""
+        for step in steps:
+            if isinstance(step, FixedPoint):
+                for _ in range(step.max_rounds):
+                    total = self.rewriter.total
+                    self._run_steps(step.passes, function, report, idle)
+                    if self.rewriter.total == total:
+                        break
+            elif isinstance(step, Pass) and self.rewriter.allows(step.name):
+                revision = function.revision
+                if idle.get(id(step)) != revision:
+                    self._run_pass(step, function, report)
+                    if function.revision == revision:
+                        idle[id(step)] = revision
+
+    def _run_pass(self, step: Pass, function: Function, report: Report) -> None:
+        start, total = time.perf_counter(), self.rewriter.total
+        try:
+            self._run_within(step, function)
+            if self.validate and self.rewriter.total != total:
+                function.clone().infer_types()
+        except IrcError as error:
+            raise error.noted(f"in pass {step.name}") from error.__cause__
+        report.seconds[step.name] = report.seconds.get(step.name, 0) + time.perf_counter() - start
+        if self.after_pass:
+            self.after_pass(step, function)
+
+    def _run_within(self, step: Pass, function: Function) -> None:
+        revision = function.revision
+        step.run(function, self.rewriter)
+        if step.enters_bodies:
+            function.settle()
+            for owner in function.body_owners():
+                for body in owner.bodies:
+                    self._run_within(step, body)
+        if function.revision != revision:
+            function.learn()
+
+
+def _parsed(steps: Iterable[Step]) -> list[Step]:
+    return [
+        parse_pass(step) if isinstance(step, str)
+        else FixedPoint(_parsed(step.passes), step.max_rounds) if isinstance(step, FixedPoint)
+        else step
+        for step in steps
+    ]  # fmt: skip
+
+
+def _flat(steps: Iterable[Step]) -> list[Pass]:
+    groups = (_flat(step.passes) if isinstance(step, FixedPoint) else [step] for step in steps)
+    return [step for group in groups for step in group if isinstance(step, Pass)]

@@ -1,0 +1,116 @@
+"""Applies rewrites. Every change that a pass makes goes through here, so it can be named and counted."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from irc.core.declaration import as_outputs
+from irc.core.errors import IrcError, ValidationError
+from irc.core.function import Function
+from irc.core.node import Node
+from irc.core.operators import Operators
+from irc.core.output import Output
+from irc.rewrite.rule import Decline, Rule
+
+_STEPS_PER_NODE = 200
+
+
+@dataclass
+class Rewriter:
+    """The switches and the tally of one run of passes."""
+
+    allow_rounding: bool = True
+    disabled: Collection[str] = ()
+    limit: int | None = None
+    """Stop after this many rewrites. Bisection varies it."""
+    on_rewrite: Callable[[str, Node], None] | None = None
+    """Called with the rule's name and the root node just before each rewrite."""
+    watched: Collection[str] = ()
+    on_miss: Callable[[str, Node, str], None] | None = None
+    """Called with the rule's name, the node and the reason when a `watched` rule does not fire."""
+    counts: Counter[str] = field(default_factory=Counter)
+    total: int = 0
+
+    def allows(self, name: str) -> bool:
+        return name not in self.disabled and (self.limit is None or self.total < self.limit)
+
+    def begin(self, name: str, node: Node) -> bool:
+        """Ask leave for one rewrite, and count it. For changes that `replace` cannot express."""
+        if not self.allows(name):
+            return False
+        if self.on_rewrite:
+            self.on_rewrite(name, node)
+        self.counts[name] += 1
+        self.total += 1
+        return True
+
+    def replace(self, name: str, old: Node | Output, new: Any) -> list[Node] | None:
+        """Replace a node or one value. Return the nodes that joined, or None if nothing was done."""
+        node, olds = (old, old.outputs) if isinstance(old, Node) else (old.node, [old])
+        news = _as_values(olds, new)
+        function = node.function
+        if function is None or news == olds:
+            return None
+        for before, after in zip(olds, news, strict=True):
+            if before.element_type.merge(after.element_type) is None or not (
+                before.partial_shape.compatible(after.partial_shape)
+            ):
+                raise IrcError(f"{node!r}: the rule {name} would replace {before} by {after}")
+        if not self.begin(name, node):
+            return None
+        return function.substitute(list(zip(olds, news, strict=True)))
+
+    def apply(self, function: Function, rules: Sequence[Rule]) -> None:
+        """Sweep the Function once in order, coming back to what each rewrite changed."""
+        active = [r for r in rules if self.allows(r.name) and (self.allow_rounding or not r.changes_rounding)]
+        by_class: dict[type[Node], list[Rule]] = {}
+        pending = function.ordered_ops()[::-1]
+        queued = set(pending)
+        budget = self.total + _STEPS_PER_NODE * (len(pending) + 10)
+        while pending:
+            node = pending.pop()
+            queued.discard(node)
+            if node.function is not function:
+                continue
+            if node.is_stale:
+                function.refresh(node)
+            kind = type(node)
+            if kind not in by_class:
+                by_class[kind] = [r for r in active if issubclass(kind, r.pattern.roots)]
+            for candidate in by_class[kind] if node.outputs else ():
+                again = self._try(candidate, node)
+                if again is not None:
+                    if self.total > budget:
+                        raise IrcError(f"{node!r}: the rule {candidate.name} never comes to rest")
+                    fresh = [other for other in dict.fromkeys(again) if other not in queued]
+                    pending += reversed(fresh)
+                    queued.update(fresh)
+                    break
+        function.settle()
+
+    def _try(self, candidate: Rule, node: Node) -> list[Node] | None:
+        """Apply a rule at a node if it fits. Return the nodes to visit again."""
+        misses: list[tuple[int, str]] = []
+        is_watched = self.on_miss is not None and candidate.name in self.watched
+        try:
+            offer = candidate.propose(node, (lambda *miss: misses.append(miss)) if is_watched else None)
+        except ValidationError as error:
+            raise error.noted(f"while applying rule {candidate.name}") from None
+        if offer is None or isinstance(offer, Decline):
+            if is_watched and self.on_miss and (offer or misses):
+                self.on_miss(candidate.name, node, offer.reason if offer else max(misses)[1])
+            return None
+        users = node.users
+        added = self.replace(candidate.name, node, offer)
+        return None if added is None else added + users
+
+
+def _as_values(olds: Sequence[Output], new: Any) -> list[Output]:
+    if isinstance(new, Node):
+        new = new.outputs
+    elif not (isinstance(new, list | tuple) and any(isinstance(item, Operators) for item in new)):
+        new = [new]
+    if len(new) != len(olds):
+        raise IrcError(f"{olds[0].node!r}: {len(new)} values cannot replace {len(olds)}")
+    return [as_outputs([old, item], [True, True])[1] for old, item in zip(olds, new, strict=True)]

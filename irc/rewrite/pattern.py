@@ -1,0 +1,129 @@
+"""Patterns over the graph, which bind what they match to names."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from irc.core.node import Node
+from irc.core.output import Output
+
+Bindings = dict[str, Any]
+Miss = Callable[[int, str], None] | None
+"""Told, for each dead end, how many names were bound by then and what did not fit."""
+
+
+class Pattern:
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+        """Each way in which `value` fits, as `found` with more names."""
+        raise NotImplementedError
+
+    @property
+    def roots(self) -> tuple[type[Node], ...]:
+        """The classes that the matched node can have."""
+        return (Node,)
+
+
+PatternLike = Pattern | str
+"""A string matches any value and binds its Output; "_" binds nothing."""
+
+
+def _named(name: str, item: Any, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+    if name == "_" or found.get(name) is item:
+        yield found
+    elif name not in found:
+        yield {**found, name: item}
+    elif miss:
+        miss(len(found), f"{name} is not the same value in both places")
+
+
+@dataclass(frozen=True)
+class _Any(Pattern):
+    name: str
+
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+        return _named(self.name, value, found, miss)
+
+
+@dataclass(frozen=True)
+class _Const(Pattern):
+    name: str
+
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+        if value.constant is not None:
+            yield from _named(self.name, value.constant, found, miss)
+        elif miss:
+            miss(len(found), f"%{value.label} is not a constant")
+
+
+@dataclass(frozen=True)
+class _Either(Pattern):
+    options: tuple[Pattern, ...]
+
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+        for option in self.options:
+            yield from option.bind(value, found, miss)
+
+    @property
+    def roots(self) -> tuple[type[Node], ...]:
+        return tuple(kind for option in self.options for kind in option.roots)
+
+
+@dataclass(frozen=True)
+class _Match(Pattern):
+    kinds: tuple[type[Node], ...]
+    inputs: tuple[Pattern, ...]
+    name: str
+    only_use: bool
+
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+        node = value.node
+        if not isinstance(node, self.kinds) or len(node.inputs) < len(self.inputs):
+            if miss:
+                wanted = " or ".join(kind.__name__ for kind in self.kinds)
+                miss(len(found), f"%{value.label} is a {node.type_info.name}, not a {wanted}")
+        elif self.only_use and len(value.uses) > 1:
+            if miss:
+                miss(len(found) + 1, f"%{value.label} has other uses")
+        else:
+            for named in _named(self.name, node, found, miss):
+                yield from self._bind_inputs(node.inputs, 0, named, miss)
+                if node.is_commutative and self.inputs:
+                    yield from self._bind_inputs(node.inputs[::-1], 0, named, miss)
+
+    def _bind_inputs(
+        self, values: Sequence[Output], index: int, found: Bindings, miss: Miss
+    ) -> Iterator[Bindings]:
+        if index == len(self.inputs):
+            yield found
+        else:
+            for more in self.inputs[index].bind(values[index], found, miss):
+                yield from self._bind_inputs(values, index + 1, more, miss)
+
+    @property
+    def roots(self) -> tuple[type[Node], ...]:
+        return self.kinds
+
+
+def _pattern(spec: PatternLike) -> Pattern:
+    return _Any(spec) if isinstance(spec, str) else spec
+
+
+def match(
+    kind: type[Node] | tuple[type[Node], ...], *inputs: PatternLike, name: str = "_", only_use: bool = False
+) -> Pattern:
+    """A node of `kind` whose first inputs fit `inputs`; both ways round if it is commutative.
+
+    `name` binds the node. With `only_use`, nothing else may read the matched value.
+    """
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    return _Match(kinds, tuple(map(_pattern, inputs)), name, only_use)
+
+
+def const(name: str = "_") -> Pattern:
+    """A value that is known ahead of time. `name` binds its array."""
+    return _Const(name)
+
+
+def either(*options: PatternLike) -> Pattern:
+    """Any of `options`. A name that only some of them bind needs a default in the rule."""
+    return _Either(tuple(map(_pattern, options)))

@@ -1,0 +1,53 @@
+"""Rules: pure functions under patterns."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from irc.core.node import Node
+from irc.core.output import Value
+from irc.rewrite.pattern import Miss, Pattern
+
+
+@dataclass(frozen=True)
+class Decline:
+    """A rule's answer when it matched but must not fire."""
+
+    reason: str
+
+
+Replacement: TypeAlias = Value | Sequence[Value] | Decline | None
+"""A value for each output of the matched node, or a refusal. A list of values is one for each."""
+
+
+class Rule:
+    """A named rewrite. See `rule`."""
+
+    def __init__(self, pattern: Pattern, body: Callable[..., Replacement], changes_rounding: bool) -> None:
+        self.pattern, self.body, self.changes_rounding = pattern, body, changes_rounding
+        self.name = body.__name__
+        self.__doc__ = body.__doc__
+        self._parameters = tuple(inspect.signature(body).parameters)
+
+    def propose(self, node: Node, miss: Miss = None) -> Replacement:
+        """The first replacement that the rule offers for `node`, or its last refusal."""
+        answer: Replacement = None
+        for found in self.pattern.bind(node.outputs[0], {"node": node}, miss):
+            offer = self.body(**{name: found[name] for name in self._parameters if name in found})
+            if offer is not None and not isinstance(offer, Decline):
+                return offer
+            answer = offer or answer
+        return answer
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+
+def rule(pattern: Pattern, *, changes_rounding: bool = False) -> Callable[[Callable[..., Replacement]], Rule]:
+    """Make a rule of a function whose parameters are names that `pattern` binds, or `node`, its root.
+
+    The function builds detached nodes and changes nothing. It returns the replacement, or a
+    `Decline` with the reason. A rule that `changes_rounding` runs only from -O2.
+    """
+    return lambda body: Rule(pattern, body, changes_rounding)

@@ -1,0 +1,5 @@
+"""Graph algebra: rewrites that follow from what the ops compute."""
+
+from irc.passes.base import Pass
+
+PASSES: list[Pass] = []

@@ -38,7 +38,7 @@ def adopt_types(node: Node, known: Sequence[Descriptor]) -> None:
             output.constant = inner.constant
         if inner.tracked is not None:
             output.tracked = inner.tracked.copy()
-            output.tracked.flat = [outside(item) for item in inner.tracked.flat]
+            output.tracked.flat[:] = [outside(item) for item in inner.tracked.flat]
         if inner.envelope is not None:
             output.envelope = outside(inner.envelope)
 

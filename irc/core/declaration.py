@@ -82,7 +82,8 @@ class Declared(Operators):
             if value is REQUIRED:
                 raise self._misuse(f"needs the attribute {name}")
             self.__dict__[name] = value if value is field.default else self._converted(name, value)
-        values, layout, operands = [], [], []
+        values: list[Any] = []
+        layout, operands = [], []
         for name, port in self.input_fields.items():
             value = given.get(name)
             if value is None and not port.is_optional:

@@ -63,7 +63,8 @@ class ElementType:
             return np.dtype(self._numpy_name)
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, self._numpy_name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self._numpy_name)
+        return np.dtype(scalar)
 
     @cached_property
     def range(self) -> tuple[int, int]:

@@ -71,6 +71,8 @@ class PartialShape:
     """
 
     __slots__ = ("_dims", "is_static", "rank")
+    _dims: tuple[Dimension, ...]
+    rank: int | None
 
     def __init__(self, spec: ShapeLike = None) -> None:
         if isinstance(spec, PartialShape):

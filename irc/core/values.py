@@ -68,7 +68,7 @@ def set_elements(output: Output, elements: Any) -> None:
         numbers = np.array([item.min for item in items], output.element_type.dtype)
         output.constant = numbers.reshape(array.shape)
     else:
-        array.flat = items
+        array.flat[:] = items
         output.tracked = array
 
 

@@ -1,0 +1,38 @@
+"""The `.irc` text form. docs/text-format.md has its grammar."""
+
+from pathlib import Path
+
+from irc.core.function import Function
+from irc.formats.files import replacing
+from irc.formats.text.parser import Parser
+from irc.formats.text.printer import Printer
+from irc.formats.text.sidecar import Sidecar, sidecar_path
+from irc.formats.text.syntax import VERSION
+
+__all__ = ["parse", "read", "to_text", "write"]
+
+
+def parse(text: str) -> Function:
+    """The Function that `text` spells. It can have no weights file."""
+    return Parser(text).document()
+
+
+def to_text(function: Function, *, lossless: bool = False) -> str:
+    """Text for people: large constants are elided, and provenance and metadata left out.
+
+    With `lossless`, everything is spelled out in the text.
+    """
+    return Printer(lossless=lossless).document(function)
+
+
+def read(path: Path) -> Function:
+    # A byte that is not UTF-8 becomes a surrogate, which the lexer refuses with its position.
+    return Parser(path.read_text("utf-8", "surrogateescape"), path).document()
+
+
+def write(function: Function, path: Path) -> None:
+    sidecar = Sidecar()
+    text = Printer(lossless=True, sidecar=sidecar).document(function)
+    with replacing(*([sidecar_path(path), path] if sidecar.arrays else [path])) as streams:
+        weights = f' weights "{sidecar.write(streams[0])}"' if sidecar.arrays else ""
+        streams[-1].write(f"irc {VERSION}{weights}\n{text}".encode())

@@ -2,5 +2,7 @@
 
 from irc.ops.control.branch import If
 from irc.ops.control.foreign import Call, Opaque
+from irc.ops.control.loop import Loop
+from irc.ops.control.state import Assign, ReadValue
 
-__all__ = ["Call", "If", "Opaque"]
+__all__ = ["Assign", "Call", "If", "Loop", "Opaque", "ReadValue"]

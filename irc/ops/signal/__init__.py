@@ -1,3 +1,5 @@
-"""Fourier transforms."""
+"""Fourier transforms, random numbers, matrix inversion and the decoding of sequences."""
 
-__all__: list[str] = []
+from irc.ops.signal.random import Multinomial, RandomNormal, RandomUniform
+
+__all__ = ["Multinomial", "RandomNormal", "RandomUniform"]

@@ -1,3 +1,5 @@
-"""Ops on boxes, regions and images."""
+"""Ops on images, regions and boxes."""
 
-__all__: list[str] = []
+from irc.ops.vision.blocks import DepthToSpace, ReorgYolo, ShuffleChannels, SpaceToDepth
+
+__all__ = ["DepthToSpace", "ReorgYolo", "ShuffleChannels", "SpaceToDepth"]

@@ -1,0 +1,99 @@
+"""Variables, which keep a value from one call of a compiled model to the next."""
+
+import numpy as np
+
+from irc.core.element_type import Array, ElementType, dynamic
+from irc.core.errors import IrcError
+from irc.core.evaluator import VARIABLES
+from irc.core.fields import In, OptionalIn, optional
+from irc.core.node import Node
+from irc.core.registry import op
+from irc.core.shape import PartialShape
+
+
+class Stateful(Node):
+    is_pure, widens_floats = False, False
+
+    @property
+    def variables(self) -> dict[str, Array]:
+        found = VARIABLES.get(None)
+        if found is None:
+            raise IrcError(f"{self!r}: it has state, so it runs only in a compiled model")
+        return found
+
+
+class ReadValueBase(Stateful):
+    initial: OptionalIn = optional()
+    variable_id: str = ""
+
+    def declare(self, kind: ElementType, shape: PartialShape | None) -> None:
+        """Set the output's type from what is declared, and otherwise from the initial value."""
+        self.check(self.variable_id, "it needs a variable_id")
+        if (initial := self.initial) is not None:
+            merged, shape = kind.merge(initial.element_type), shape or initial.partial_shape
+            if merged is None or not shape.compatible(initial.partial_shape):
+                self.fail(f"the initial value does not fit the variable's type {kind}{shape}")
+            kind = merged
+        elif kind is dynamic or shape is None or shape.rank is None:
+            self.fail("without an initial value, the variable's type and rank must be known")
+        # A size stored by an earlier call is not this call's size of the same name.
+        self.set_output_type(0, kind, [size.interval for size in shape] if shape.rank else shape)
+
+    def compute(self, initial: Array | None) -> Array:
+        kind, shape = self.output().element_type, self.output().partial_shape
+        value = self.variables.get(self.variable_id, initial)
+        if value is None:
+            return np.zeros([int(size.min) for size in shape], kind.dtype)
+        held = ElementType.of(value.dtype)
+        if kind.merge(held) is None or not shape.compatible(value.shape):
+            raise ValueError(f"{self.variable_id} holds {held}{list(value.shape)}, not {kind}{shape}")
+        return value
+
+
+@op("ReadValue", version=3)
+class ReadValueV3(ReadValueBase):
+    """Version 6, where the variable has the type of `initial`."""
+
+    def validate_and_infer_types(self) -> None:
+        self.declare(dynamic, None)
+
+
+@op("ReadValue", version=6)
+class ReadValue(ReadValueBase):
+    """What was last assigned to a variable; before that and after a reset, `initial` or zeros.
+
+    `variable_type` and `variable_shape` hold for every value of the variable. By default they are
+    those of `initial`.
+    """
+
+    variable_type: ElementType = dynamic
+    variable_shape: PartialShape | None = None
+
+    def validate_and_infer_types(self) -> None:
+        self.declare(self.variable_type, self.variable_shape)
+
+
+class AssignBase(Stateful):
+    value: In
+    variable_id: str
+
+    def validate_and_infer_types(self) -> None:
+        self.check(self.variable_id, "it needs a variable_id")
+        self.set_output_type(0, self.value.element_type, self.value.partial_shape)
+
+    def compute(self, value: Array) -> Array:
+        self.variables[self.variable_id] = value.copy()
+        return value
+
+
+@op("Assign", version=3)
+class AssignV3(AssignBase):
+    """The same as version 6."""
+
+
+@op("Assign", version=6)
+class Assign(AssignBase):
+    """Stores `value` in a variable, and gives it. List the node among the Function's sinks.
+
+    A control input orders it after a ReadValue on which `value` does not depend.
+    """

@@ -8,6 +8,7 @@ from irc.core.function import Function
 from irc.core.limits import MAX_NESTING
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.terminals import Parameter, Result
 
 
 class BodyNode(Node):
@@ -62,13 +63,25 @@ class BodyNode(Node):
         return twin
 
 
-def inlined(body: Function, inputs: Sequence[Output]) -> list[Output]:
+def rewired(
+    body: Function, parameters: Sequence[Parameter], inputs: Sequence[Output], results: Sequence[int]
+) -> Function:
+    """A copy of a body that reads `inputs`, made from new `parameters`, and has only some `results`."""
+    values = inlined(body, inputs, keep_names=True)
+    copy = Function([Result(values[i], name=body.results[i].name) for i in results], parameters, body.name)
+    copy.metadata = dict(body.metadata)
+    return copy
+
+
+def inlined(body: Function, inputs: Sequence[Output], *, keep_names: bool = False) -> list[Output]:
     """Detached copies of a body's nodes that read `inputs`; the values of its results."""
     copies: dict[Node, Sequence[Output]] = {p: [v] for p, v in zip(body.parameters, inputs, strict=True)}
     for node in body.ordered_ops():
         if node not in copies and node.outputs:
             twin = node.clone_with_new_inputs([copies[v.node][v.index] for v in node.inputs])
             twin.name = node.name
+            for new, old in zip(twin.outputs, node.outputs, strict=True):
+                new.names = old.names if keep_names else ()
             twin.control_inputs = tuple(copies[earlier][0].node for earlier in node.control_inputs)
             copies[node] = twin.outputs
     return [copies[result.value.node][result.value.index] for result in body.results]

@@ -17,3 +17,6 @@ MAX_INFERRED_INPUT = 4096
 
 MAX_ENUMERATED_POINTS = 256
 """Expressions over at most this many combinations of sizes get exact bounds by enumeration."""
+
+MAX_FOLDED_BYTES = 1 << 30
+"""The largest tensor that constant folding computes, even as a step toward a smaller one."""

@@ -1,7 +1,8 @@
 """Passes, the Manager that runs them, and the standard pipelines."""
 
 from irc.passes.base import Pass, rule_pass
+from irc.passes.constant_folding import ConstantFolding
 from irc.passes.manager import FixedPoint, Manager, Report
 from irc.passes.pipeline import optimize, pipeline
 
-__all__ = ["FixedPoint", "Manager", "Pass", "Report", "optimize", "pipeline", "rule_pass"]
+__all__ = ["ConstantFolding", "FixedPoint", "Manager", "Pass", "Report", "optimize", "pipeline", "rule_pass"]

@@ -4,7 +4,13 @@ from collections.abc import Collection
 
 from irc.core.errors import IrcError
 from irc.core.function import Function
-from irc.passes.manager import Manager, Report, Step
+from irc.passes import algebra, fusion
+from irc.passes.constant_folding import ConstantFolding
+from irc.passes.cse import CommonSubexpressions
+from irc.passes.manager import FixedPoint, Manager, Report, Step
+from irc.passes.shapes import ShapeArithmetic, ShapeTargets
+from irc.passes.simplify import control_flow, dead_code, no_op_removal, simplify
+from irc.passes.upgrade import Upgrade
 from irc.rewrite import Rewriter
 
 
@@ -12,7 +18,20 @@ def pipeline(level: int = 2) -> list[Step]:
     """The passes of an optimization level."""
     if level not in (0, 1, 2):
         raise IrcError(f"there is no level {level}; choose 0, 1 or 2")
-    return []
+    if level == 0:
+        return []
+    clean_up = [
+        no_op_removal,  # First, because it is the cheapest way to make the graph smaller.
+        ConstantFolding(),
+        control_flow,
+        ShapeTargets(),  # Before the arithmetic, most of which it leaves unused.
+        ShapeArithmetic(),
+        simplify,
+        dead_code,
+        CommonSubexpressions(),
+    ]
+    # Patterns match best on a clean graph, and algebra would take apart what fusion looks for.
+    return [Upgrade(), FixedPoint([FixedPoint(clean_up), *fusion.PASSES, *algebra.PASSES])]
 
 
 def optimize(function: Function, level: int = 2, *, disable: Collection[str] = ()) -> Report:

@@ -1,7 +1,7 @@
 """Applies rewrites. Every change that a pass makes goes through here, so it can be named and counted."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,14 +52,21 @@ class Rewriter:
         function = node.function
         if function is None or news == olds:
             return None
-        for before, after in zip(olds, news, strict=True):
-            if before.element_type.merge(after.element_type) is None or not (
-                before.partial_shape.compatible(after.partial_shape)
-            ):
-                raise IrcError(f"{node!r}: the rule {name} would replace {before} by {after}")
-        if not self.begin(name, node):
+        pairs = _checked(name, zip(olds, news, strict=True))
+        return function.substitute(pairs) if self.begin(name, node) else None
+
+    def replace_all(self, name: str, node: Node, edits: Mapping[Output, Any]) -> list[Node] | None:
+        """Replace several values as one rewrite at `node`. Return the nodes that joined and their users."""
+        pairs = _checked(name, ((old, _as_values([old], new)[0]) for old, new in edits.items()))
+        function = node.function
+        if function is None or all(old is new for old, new in pairs) or not self.begin(name, node):
             return None
-        return function.substitute(list(zip(olds, news, strict=True)))
+        changed = []
+        for old, new in pairs:
+            if old.node.function is function:
+                users = [use.node for use in old.uses]
+                changed += function.substitute([(old, new)]) + users
+        return changed
 
     def apply(self, function: Function, rules: Sequence[Rule]) -> None:
         """Sweep the Function once in order, coming back to what each rewrite changed."""
@@ -101,9 +108,21 @@ class Rewriter:
             if is_watched and self.on_miss and (offer or misses):
                 self.on_miss(candidate.name, node, offer.reason if offer else max(misses)[1])
             return None
+        if isinstance(offer, Mapping):
+            return self.replace_all(candidate.name, node, offer)
         users = node.users
         added = self.replace(candidate.name, node, offer)
         return None if added is None else added + users
+
+
+def _checked(name: str, pairs: Iterable[tuple[Output, Output]]) -> list[tuple[Output, Output]]:
+    listed = list(pairs)
+    for old, new in listed:
+        if old.element_type.merge(new.element_type) is None or not old.partial_shape.compatible(
+            new.partial_shape
+        ):
+            raise IrcError(f"{old.node!r}: the rule {name} would replace {old} by {new}")
+    return listed
 
 
 def _as_values(olds: Sequence[Output], new: Any) -> list[Output]:

@@ -1,12 +1,12 @@
 """Rules: pure functions under patterns."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from irc.core.node import Node
-from irc.core.output import Value
+from irc.core.output import Output, Value
 from irc.rewrite.pattern import Miss, Pattern
 
 
@@ -17,8 +17,9 @@ class Decline:
     reason: str
 
 
-Replacement: TypeAlias = Value | Sequence[Value] | Decline | None
-"""A value for each output of the matched node, or a refusal. A list of values is one for each."""
+Replacement: TypeAlias = Value | Sequence[Value] | Mapping[Output, Value] | Decline | None
+"""A value for each output of the matched node, or a refusal. A mapping from old values to equal
+new ones replaces several, anywhere in the Function, as one rewrite."""
 
 
 class Rule:

@@ -1,0 +1,146 @@
+"""The pass that computes each symbolic value once, in the cheapest way."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from irc import ops
+from irc.core.function import Function
+from irc.core.graph import post_order
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.passes.base import Pass
+from irc.passes.shapes.sizes import Items, Sizes, Unbuildable, expressions, items_of
+from irc.rewrite import Rewriter
+
+
+@dataclass(frozen=True)
+class ShapeArithmetic(Pass):
+    """Reuse values that are provably equal, and rebuild the others from sizes where that is cheaper."""
+
+    name = "shape-arithmetic"
+
+    @classmethod
+    def rule_names(cls) -> list[str]:
+        return ["reuse_equal_value", "shape_of_first_holder", "rebuild_from_sizes", "fill_known_value"]
+
+    def run(self, function: Function, rewriter: Rewriter) -> None:
+        if any(_is_of_interest(v) for node in function.ordered_ops() for v in node.outputs):
+            _reuse(function, rewriter)
+            _rebuild(function, rewriter)
+
+
+def _is_of_interest(value: Output) -> bool:
+    return value.tracked is not None or value.envelope is not None or _is_empty(value)
+
+
+def _is_empty(value: Output) -> bool:
+    return bool(value.rank) and 0 in value.partial_shape.dims
+
+
+def _reuse(function: Function, rewriter: Rewriter) -> None:
+    first: dict[Any, Output] = {}
+    sizes = Sizes()
+    for node in function.walk():
+        for value in node.outputs:
+            sizes.offer_shape(value)
+            items = items_of(value)
+            if items is None or not value.uses:
+                continue
+            key = value.element_type, value.shape, items
+            if key in first and first[key].node.function is function:
+                rewriter.replace("reuse_equal_value", value, first[key])
+                continue
+            first[key] = value
+            holder = sizes.holder(items) if isinstance(node, ops.ShapeOf) and node.is_foldable else None
+            if holder is not None and holder is not node.inputs[0] and holder.node.function is function:
+                earlier = node.clone_with_new_inputs([holder]).output()
+                if rewriter.replace("shape_of_first_holder", value, earlier) is not None:
+                    first[key] = earlier
+
+
+def _is_arithmetic(node: Node) -> bool:
+    """Does the node only compute integers from sizes?"""
+    if not node.inputs or node.bodies or not node.is_pure or node.control_inputs or node.control_users:
+        return False
+    return bool(node.outputs) and all(v.element_type.is_integral and items_of(v) for v in node.outputs)
+
+
+def _rebuild(function: Function, rewriter: Rewriter) -> None:
+    """Take each value that other work needs, in order, and keep the cheaper of two ways to it.
+
+    Nodes that an earlier such value needs are `settled`, and cost nothing.
+    """
+    sizes, settled = Sizes(), set[Node]()
+    arithmetic = {node for node in function.ordered_ops() if _is_arithmetic(node)}
+
+    def unsettled(value: Output) -> list[Node]:
+        def is_free(node: Node) -> bool:
+            is_new = node.function is None and bool(node.inputs)
+            return node in settled or not (is_new or node in arithmetic)
+
+        return post_order([value.node], skip=is_free)
+
+    def settle(nodes: list[Node]) -> None:
+        settled.update(nodes)
+        for value in (value for node in nodes for value in node.outputs):
+            if items := items_of(value):
+                sizes.offer_value(value, items)
+
+    for node in function.walk():
+        for value in node.outputs:
+            if node not in arithmetic:
+                filled = _filled(value, sizes) if value.uses else None
+                if filled is not None:
+                    fresh = unsettled(filled)
+                    if len(fresh) <= _cost_of_filling(node) and rewriter.replace(
+                        "fill_known_value", value, filled
+                    ):
+                        settle(fresh)
+                        value = filled
+                sizes.offer_shape(value)
+                settle([node] * (value.tracked is not None))
+            elif any(use.node not in arithmetic for use in value.uses):
+                chosen, rebuilt = unsettled(value), _from_sizes(value, sizes)
+                if rebuilt is not None and len(fresh := unsettled(rebuilt)) < len(chosen):
+                    is_done = rewriter.replace("rebuild_from_sizes", value, rebuilt) is not None
+                    chosen = fresh if is_done else chosen
+                settle(chosen)
+
+
+def _from_sizes(value: Output, sizes: Sizes) -> Output | None:
+    items: Items | None = items_of(value)
+    if items is not None and value.element_type.is_integer:
+        with contextlib.suppress(Unbuildable):
+            return sizes.draft().tensor(items, value.shape, value.element_type)
+    return None
+
+
+def _filled(value: Output, sizes: Sizes) -> Output | None:
+    """A Broadcast of one number, for a tensor that is empty or whose bounds meet."""
+    node, known = value.node, value.envelope
+    is_filled = isinstance(node, ops.Broadcast) and node.data.constant is not None
+    if is_filled or not node.inputs or not node.is_pure or value.element_type.bitwidth == 0:
+        return None
+    if not _is_empty(value) and (known is None or not known.is_static):
+        return None
+    number = np.array(0 if known is None or _is_empty(value) else int(known), value.element_type.dtype)
+    if _is_empty(value) and value.partial_shape.is_static:
+        return ops.Constant(np.broadcast_to(number, value.shape)).output()
+    dims = None if value.rank is None else expressions(value.partial_shape)
+    if dims is not None:
+        with contextlib.suppress(Unbuildable):
+            return ops.Broadcast(number, sizes.draft().tensor(dims, (len(dims),))).output()
+    return None
+
+
+def _cost_of_filling(node: Node, limit: int = 4) -> int:
+    """How many nodes, up to about `limit`, nothing would need without this one."""
+    dying = [node] * (len(node.outputs) == 1)
+    for dead in dying:
+        if len(dying) < limit:
+            inputs = (v.node for v in dict.fromkeys(dead.inputs) if v.node.inputs)
+            dying += [n for n in inputs if n not in dying and all(user in dying for user in n.users)]
+    return len(dying)

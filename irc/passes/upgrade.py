@@ -1,0 +1,43 @@
+"""Passes that respell ops: as their newest versions, or as simpler ops."""
+
+from dataclasses import dataclass
+
+from irc import ops
+from irc.core.composite import decomposed
+from irc.core.function import Function
+from irc.passes.base import Pass
+from irc.rewrite import Rewriter
+
+_ALIASES = ("ConvertLike", "StridedSlice")
+"""Ops that only spell others differently, so that no rule needs to know them."""
+
+
+@dataclass(frozen=True)
+class Upgrade(Pass):
+    """Bring every op to its newest version, so that each rule is written once."""
+
+    name = "upgrade"
+
+    def run(self, function: Function, rewriter: Rewriter) -> None:
+        for node in function.walk():
+            newer = node.decompose() if node.type_info.name in _ALIASES else node.upgrade()
+            if newer is not None:
+                rewriter.replace(self.name, node, newer)
+
+
+@dataclass(frozen=True)
+class Decompose(Pass):
+    """Spell out ops as simpler ones: those named in `only` (joined by +), or all that can be."""
+
+    name = "decompose"
+    only: str = ""
+
+    def run(self, function: Function, rewriter: Rewriter) -> None:
+        chosen = self.only.split("+")
+        pending = function.ordered_ops()[::-1]
+        while pending:
+            node = pending.pop()
+            names = node.type_info.name, node.op_type if isinstance(node, ops.Call) else None
+            if node.function is function and (not self.only or any(name in chosen for name in names)):
+                parts = decomposed(node)
+                pending += (parts and rewriter.replace(self.name, node, parts)) or []

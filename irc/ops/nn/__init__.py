@@ -1,3 +1,68 @@
 """Layers of neural networks."""
 
-__all__: list[str] = []
+from irc.ops.nn.activation import (
+    Elu,
+    Gelu,
+    HardSigmoid,
+    HSigmoid,
+    HSwish,
+    Mish,
+    PRelu,
+    Selu,
+    SoftPlus,
+    SoftSign,
+    Swish,
+)
+from irc.ops.nn.convolution import (
+    Convolution,
+    ConvolutionBackpropData,
+    DeformableConvolution,
+    GroupConvolution,
+    GroupConvolutionBackpropData,
+)
+from irc.ops.nn.normalization import (
+    GRN,
+    LRN,
+    MVN,
+    BatchNormInference,
+    GroupNormalization,
+    LayerNormalization,
+    LogSoftmax,
+    NormalizeL2,
+    RMSNormalization,
+    Softmax,
+)
+from irc.ops.nn.pooling import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool
+
+__all__ = [
+    "GRN",
+    "LRN",
+    "MVN",
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
+    "AvgPool",
+    "BatchNormInference",
+    "Convolution",
+    "ConvolutionBackpropData",
+    "DeformableConvolution",
+    "Elu",
+    "Gelu",
+    "GroupConvolution",
+    "GroupConvolutionBackpropData",
+    "GroupNormalization",
+    "HSigmoid",
+    "HSwish",
+    "HardSigmoid",
+    "LayerNormalization",
+    "LogSoftmax",
+    "MaxPool",
+    "Mish",
+    "NormalizeL2",
+    "PRelu",
+    "RMSNormalization",
+    "Selu",
+    "SoftPlus",
+    "SoftSign",
+    "Softmax",
+    "Swish",
+]

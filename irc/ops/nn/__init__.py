@@ -13,6 +13,7 @@ from irc.ops.nn.activation import (
     SoftSign,
     Swish,
 )
+from irc.ops.nn.attention import ScaledDotProductAttention
 from irc.ops.nn.convolution import (
     Convolution,
     ConvolutionBackpropData,
@@ -20,6 +21,8 @@ from irc.ops.nn.convolution import (
     GroupConvolution,
     GroupConvolutionBackpropData,
 )
+from irc.ops.nn.einsum import Einsum
+from irc.ops.nn.interpolate import Interpolate
 from irc.ops.nn.normalization import (
     GRN,
     LRN,
@@ -33,6 +36,15 @@ from irc.ops.nn.normalization import (
     Softmax,
 )
 from irc.ops.nn.pooling import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool
+from irc.ops.nn.quantization import (
+    DequantizeLinear,
+    DynamicQuantizeLinear,
+    FakeConvert,
+    FakeQuantize,
+    MatMulInteger,
+    QuantizeLinear,
+)
+from irc.ops.nn.recurrent import GRUCell, GRUSequence, LSTMCell, LSTMSequence, RNNCell, RNNSequence
 
 __all__ = [
     "GRN",
@@ -45,7 +57,14 @@ __all__ = [
     "Convolution",
     "ConvolutionBackpropData",
     "DeformableConvolution",
+    "DequantizeLinear",
+    "DynamicQuantizeLinear",
+    "Einsum",
     "Elu",
+    "FakeConvert",
+    "FakeQuantize",
+    "GRUCell",
+    "GRUSequence",
     "Gelu",
     "GroupConvolution",
     "GroupConvolutionBackpropData",
@@ -53,13 +72,21 @@ __all__ = [
     "HSigmoid",
     "HSwish",
     "HardSigmoid",
+    "Interpolate",
+    "LSTMCell",
+    "LSTMSequence",
     "LayerNormalization",
     "LogSoftmax",
+    "MatMulInteger",
     "MaxPool",
     "Mish",
     "NormalizeL2",
     "PRelu",
+    "QuantizeLinear",
     "RMSNormalization",
+    "RNNCell",
+    "RNNSequence",
+    "ScaledDotProductAttention",
     "Selu",
     "SoftPlus",
     "SoftSign",

@@ -1,0 +1,86 @@
+"""Scaled dot-product attention."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from irc.core.element_type import FLOAT, Array, boolean, i64
+from irc.core.fields import In, OptionalAux, OptionalIn, optional
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.registry import op
+from irc.core.shape import PartialShape
+from irc.ops.nn.layer import converted, need_scalars, size_of
+from irc.ops.nn.normalization import Softmax
+from irc.ops.tensor import MatMul, Range, Select, Sqrt, Unsqueeze
+from irc.ops.tensor.matmul import product_shape
+from irc.reference import normalization
+
+
+@op("ScaledDotProductAttention", version=13)
+class ScaledDotProductAttention(Node):
+    """softmax(query @ keyᵀ * scale + mask) @ value, where `scale` defaults to 1 / sqrt(query's last size).
+
+    A boolean mask is true where a key may be seen. With `causal`, query i sees the keys up to i and
+    the mask is not used. A query that sees no key gives NaN.
+    """
+
+    query: In
+    key: In
+    value: In
+    attention_mask: OptionalAux = optional()
+    scale: OptionalIn = optional()
+    causal: bool = False
+
+    def validate_and_infer_types(self) -> None:
+        kind = self.common_type(self.query, self.key, self.value, self.scale, kinds=FLOAT)
+        need_scalars(self, self.scale)
+        self.check(all(source.rank not in (0, 1) for source in self.inputs[:3]), "needs matrices to attend")
+        scores = product_shape(self, self.query.partial_shape, self.key.partial_shape, transpose_b=True)
+        if (mask := self.used_mask) is not None:
+            self.check(
+                mask.element_type is boolean or mask.element_type.merge(kind), "the mask has a wrong type"
+            )
+            scores = self._masked(scores, mask.partial_shape)
+        self.set_output_type(0, kind, product_shape(self, scores, self.value.partial_shape))
+
+    def _masked(self, scores: PartialShape, mask: PartialShape) -> PartialShape:
+        """The mask may add to the batch, but not to the queries or the keys."""
+        both = self.broadcast_shape(scores, mask)
+        if both.rank is None:
+            return both
+        self.check(PartialShape(both[-2:]).compatible(scores[-2:]), "the mask is larger than the scores")
+        return PartialShape([*both[:-2], *scores[-2:]])
+
+    @property
+    def used_mask(self) -> Output | None:
+        return None if self.causal else self.attention_mask
+
+    def compute(
+        self, query: Array, key: Array, value: Array, mask: Array | None, scale: Array | None
+    ) -> Array:
+        scores = query @ key.mT
+        scores *= 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale
+        if self.causal:
+            mask = np.tri(*scores.shape[-2:], dtype=bool)
+        if mask is not None:
+            np.broadcast_to(mask, (*mask.shape[:-2], *scores.shape[-2:]))
+            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        return normalization.softmax(scores, -1) @ value
+
+    def decompose(self) -> Output:
+        depth, mask = self.query.partial_shape[-1], self.used_mask
+        scores: Any = MatMul(self.query, self.key, transpose_b=True)
+        if self.scale is not None:
+            scores = scores * self.scale
+        elif depth.is_static:
+            scores = scores * (1 / math.sqrt(int(depth) or 1))
+        else:
+            scores = scores / Sqrt(converted(size_of(self.query, -1), self.query.element_type))
+        if self.causal:
+            queries, keys = (Range(0, size_of(source, -2), 1, i64) for source in (self.query, self.key))
+            mask = keys <= Unsqueeze(queries, [1])
+        if mask is not None:
+            scores = Select(mask, scores, -math.inf) if mask.element_type is boolean else scores + mask
+        return Softmax(scores, axis=-1) @ self.value

@@ -40,6 +40,10 @@ def type_proto(kind: ElementType) -> TypeProto:
     return proto
 
 
+def sequence_of(kind: ElementType) -> ElementType:
+    return ElementType.opaque(f"seq({_describe(type_proto(kind))})")
+
+
 def _type_name(code: int) -> str:
     if code not in TensorProto.DataType.values():
         raise IrcError(f"{code} is not an element type of ONNX")

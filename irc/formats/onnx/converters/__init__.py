@@ -1,0 +1,20 @@
+"""The converters of ONNX's standard ops, by family. Importing a family registers it."""
+
+from irc.formats.onnx.converters import (  # noqa: F401
+    control,
+    convolution,
+    elementwise,
+    generators,
+    indexing,
+    linear,
+    normalization,
+    quantization,
+    recurrent,
+    reductions,
+    resize,
+    sequences,
+    shapes,
+)
+from irc.formats.onnx.converters.registry import NEWEST_OPSET, Items, Whole, converted_ops, find_converter
+
+__all__ = ["NEWEST_OPSET", "Items", "Whole", "converted_ops", "find_converter"]

@@ -1,0 +1,177 @@
+"""Normalizations and softmax."""
+
+from collections.abc import Callable
+
+from irc import ops
+from irc.core.errors import UnsupportedError
+from irc.core.output import Output
+from irc.formats.onnx.converters.common import (
+    Made,
+    along,
+    axes_from,
+    cast,
+    chosen,
+    in_wide_floats,
+    ints,
+    joined,
+    normal_axis,
+    rank_of,
+    reshape,
+    sizes,
+    type_of,
+    wide,
+)
+from irc.formats.onnx.converters.reductions import hardmax
+from irc.formats.onnx.converters.registry import Wanted, converter
+from irc.formats.onnx.converters.shapes import flatten
+
+_EPSILON = 9.999999747378752e-06
+
+
+def _along_axis(op: Callable[[Output, int], Made]) -> Callable[..., Made]:
+    def convert(data: Output, *, axis: int = -1) -> Made:
+        return op(data, axis)
+
+    return convert
+
+
+def _from_axis_on(op: Callable[[Output, int], Made]) -> Callable[..., Made]:
+    """Before opset 13, all the axes from `axis` on count as one."""
+
+    def convert(data: Output, *, axis: int = 1) -> Made:
+        if axis == -1 or (data.rank is not None and normal_axis(axis, data.rank) == data.rank - 1):
+            return op(data, axis)
+        return reshape(op(flatten(data, axis=axis).output(), 1), sizes(data))
+
+    return convert
+
+
+_SOFTMAXES: dict[str, Callable[[Output, int], Made]] = {
+    "Softmax": ops.Softmax,
+    "LogSoftmax": ops.LogSoftmax,
+    "Hardmax": hardmax,
+}
+for _name, _op in _SOFTMAXES.items():
+    converter(_name)(_from_axis_on(_op))
+    converter(_name, since=13)(_along_axis(_op))
+
+
+def _moments(data: Output, axes: Output) -> tuple[Made, Made]:
+    mean = ops.ReduceMean(data, axes, keep_dims=True)
+    return mean, ops.ReduceMean(ops.SquaredDifference(data, mean), axes, keep_dims=True)
+
+
+@converter("BatchNormalization", since=7)
+def batch_normalization(
+    data: Output,
+    scale: Output,
+    bias: Output,
+    mean: Output,
+    variance: Output,
+    *,
+    epsilon: float = _EPSILON,
+    momentum: float = 0.8999999761581421,
+    spatial: int = 1,
+    training_mode: int = 0,
+    outputs: Wanted,
+) -> Made | list[Made]:
+    given = [data, scale, bias, mean, variance]
+    if len(outputs) > (3 if training_mode else 1):
+        raise UnsupportedError("the outputs for training before opset 14 are not supported")
+    if spatial and not training_mode and all(value.element_type.merge(data.element_type) for value in given):
+        return ops.BatchNormInference(data, scale, bias, mean, variance, epsilon)
+    x, gamma, beta, center, spread = (cast(value, type_of(wide(data))) for value in given)
+    if not spatial:
+        return cast((x - center) / ops.Sqrt(spread + epsilon) * gamma + beta, data.element_type)
+    running: list[Made] = []
+    if training_mode:
+        current = [reshape(moment, [-1]) for moment in _moments(x, ints([0, *range(2, rank_of(x))]))]
+        rows = zip((center, spread), current, (mean, variance), strict=True)
+        running = [
+            cast(old * momentum + new * (1 - momentum), stored.element_type) for old, new, stored in rows
+        ]
+        center, spread = current
+    return [
+        cast(ops.BatchNormInference(x, gamma, beta, center, spread, epsilon), data.element_type),
+        *running,
+    ]
+
+
+@converter("InstanceNormalization")
+def instance_normalization(data: Output, scale: Output, bias: Output, *, epsilon: float = _EPSILON) -> Made:
+    if scale.partial_shape.is_static:
+        return ops.GroupNormalization(data, scale, bias, num_groups=scale.shape[0], epsilon=epsilon)
+    x, rank = wide(data), rank_of(data)
+    mean, variance = _moments(x, axes_from(x, 2))
+    return cast((x - mean) / ops.Sqrt(variance + epsilon), type_of(data)) * along(scale, 1, rank) + along(
+        bias, 1, rank
+    )
+
+
+@converter("GroupNormalization", since=21)
+def group_normalization(
+    data: Output,
+    scale: Output,
+    bias: Output,
+    *,
+    num_groups: int,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+) -> Made:
+    _check_stash(stash_type)
+    return ops.GroupNormalization(data, scale, bias, num_groups=num_groups, epsilon=epsilon)
+
+
+def _check_stash(stash_type: int) -> None:
+    """The schema's function body covers other precisions than f32."""
+    chosen("stash_type", stash_type, {1: None})
+
+
+@converter("LayerNormalization")
+def layer_normalization(
+    data: Output,
+    scale: Output,
+    bias: Output | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+    outputs: Wanted,
+) -> Made:
+    _check_stash(stash_type)
+    if len(outputs) > 1:
+        raise UnsupportedError("the outputs Mean and InvStdDev are not supported")
+    return ops.LayerNormalization(data, scale, bias, axis=axis, epsilon=epsilon)
+
+
+@converter("RMSNormalization")
+def rms_normalization(
+    data: Output, scale: Output, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
+) -> Made:
+    _check_stash(stash_type)
+    if not data.element_type.merge(scale.element_type):
+        raise UnsupportedError("a scale of another type is not supported")
+    return ops.RMSNormalization(data, scale, axis=axis, epsilon=epsilon)
+
+
+@converter("LpNormalization")
+@in_wide_floats
+def lp_normalization(data: Output, *, axis: int = -1, p: int = 2) -> Made:
+    norm = chosen("p", p, {1: ops.ReduceL1, 2: ops.ReduceL2})(data, [axis], keep_dims=True)
+    return data / ops.Select(ops.Equal(norm, 0), 1, norm)
+
+
+@converter("LRN")
+def local_response_normalization(
+    data: Output, *, size: int, alpha: float = 9.999999747378752e-05, beta: float = 0.75, bias: float = 1.0
+) -> Made:
+    if size % 2:
+        return ops.LRN(data, [1], alpha=alpha, beta=beta, bias=bias, size=size)
+    # An even window reaches further up the channels than down.
+    x = wide(data)
+    squares = ops.Reshape(x * x, joined(sizes(x, 0, 1), [1], sizes(x, 1, 2), [-1]))
+    pads = {"pads_begin": ((size - 1) // 2, 0), "pads_end": (size // 2, 0)}
+    means = ops.AvgPool(
+        squares, strides=(1, 1), dilations=(1, 1), **pads, kernel=(size, 1), exclude_pad=False
+    )  # type: ignore[arg-type]
+    return cast(x / (bias + alpha * reshape(means, sizes(x))) ** beta, type_of(data))

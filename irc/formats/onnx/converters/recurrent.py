@@ -1,0 +1,140 @@
+"""LSTM, GRU and RNN, which differ from irc's ops in the order of axes and of gates."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from irc import ops
+from irc.core.errors import UnsupportedError
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.formats.onnx.converters.common import Made, chosen, joined, length_of, like, sizes, sliced
+from irc.formats.onnx.converters.registry import Strings, converter
+
+_DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
+_ACTIVATIONS = {"Sigmoid": "sigmoid", "Tanh": "tanh", "Relu": "relu"}
+
+
+def _recurrence(
+    op: Callable[..., Node],
+    x: Output,
+    weights: Sequence[Output],
+    lengths: Output | None,
+    initial: Sequence[Output | None],
+    layout: int,
+    **attributes: Any,
+) -> list[Made]:
+    """The outputs in ONNX's layout. irc's ops have the batch first, and then the direction."""
+    directions = _DIRECTIONS[attributes["direction"]]
+    x = x if layout else ops.Transpose(x, [1, 0, 2]).output()
+    batch = sizes(x, 0, 1)
+    zeros = ops.Broadcast(like(x, 0), joined(batch, [directions, attributes["hidden_size"]]))
+    states = [
+        zeros if state is None else state if layout else ops.Transpose(state, [1, 0, 2]) for state in initial
+    ]
+    steps = ops.Broadcast(sizes(x, 1, 2), batch) if lengths is None else lengths
+    every, *last = op(x, *states, steps, *weights, **attributes).outputs
+    if layout:
+        return [ops.Transpose(every, [0, 2, 1, 3]), *last]
+    return [ops.Transpose(every, [2, 1, 0, 3]), *[ops.Transpose(state, [1, 0, 2]) for state in last]]
+
+
+def _settings(
+    r: Output, hidden_size: int | None, direction: str, activations: Strings, clip: float
+) -> dict[str, Any]:
+    count = len(activations) // chosen("direction", direction, _DIRECTIONS)
+    if activations[count:] not in ((), activations[:count]):
+        raise UnsupportedError("activations that differ by direction are not supported")
+    named = (
+        {"activations": [chosen("activations", name, _ACTIVATIONS) for name in activations[:count]]}
+        if count
+        else {}
+    )
+    return {"hidden_size": hidden_size or length_of(r, 2), "direction": direction, "clip": clip, **named}
+
+
+def _biases(b: Output | None, w: Output) -> list[Output]:
+    """The biases of the input's product and of the state's."""
+    if b is None:
+        return [ops.Broadcast(like(w, 0), sizes(w, 0, 2)).output()] * 2
+    return ops.Split(b, 1, 2).outputs
+
+
+def _in_gate_order(weights: Output) -> Output:
+    """ONNX has the gates i, o, f, c."""
+    i, o, f, c = ops.Split(weights, 1, 4).outputs
+    return ops.Concat([f, i, c, o], 1).output()
+
+
+@converter("LSTM", since=7)
+def lstm(
+    x: Output,
+    w: Output,
+    r: Output,
+    b: Output | None = None,
+    lengths: Output | None = None,
+    hidden: Output | None = None,
+    cell: Output | None = None,
+    peepholes: Output | None = None,
+    *,
+    activations: Strings = (),
+    clip: float = 0.0,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+    layout: int = 0,
+) -> list[Made]:
+    if peepholes is not None or input_forget:
+        raise UnsupportedError("peepholes and input_forget are not supported")
+    first, second = _biases(b, w)
+    weights = [_in_gate_order(part) for part in (w, r, first + second)]
+    settings = _settings(r, hidden_size, direction, activations, clip)
+    return _recurrence(ops.LSTMSequence, x, weights, lengths, [hidden, cell], layout, **settings)
+
+
+@converter("GRU", since=7)
+def gru(
+    x: Output,
+    w: Output,
+    r: Output,
+    b: Output | None = None,
+    lengths: Output | None = None,
+    hidden: Output | None = None,
+    *,
+    activations: Strings = (),
+    clip: float = 0.0,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+) -> list[Made]:
+    settings = _settings(r, hidden_size, direction, activations, clip)
+    first, second = _biases(b, w)
+    bias = first + second
+    if linear_before_reset:
+        gates = 2 * settings["hidden_size"]
+        bias = ops.Concat(
+            [sliced(bias, 0, gates, 1), sliced(first, gates, None, 1), sliced(second, gates, None, 1)], 1
+        ).output()
+    settings["linear_before_reset"] = bool(linear_before_reset)
+    return _recurrence(ops.GRUSequence, x, [w, r, bias], lengths, [hidden], layout, **settings)
+
+
+@converter("RNN", since=7)
+def rnn(
+    x: Output,
+    w: Output,
+    r: Output,
+    b: Output | None = None,
+    lengths: Output | None = None,
+    hidden: Output | None = None,
+    *,
+    activations: Strings = (),
+    clip: float = 0.0,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> list[Made]:
+    first, second = _biases(b, w)
+    # The schema's default names two activations, whatever the direction.
+    settings = _settings(r, hidden_size, direction, activations[: _DIRECTIONS.get(direction)], clip)
+    return _recurrence(ops.RNNSequence, x, [w, r, first + second], lengths, [hidden], layout, **settings)

@@ -1,0 +1,112 @@
+"""Reading ONNX models."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from irc.core.element_type import Array
+from irc.core.errors import IrcError
+from irc.core.function import Function
+from irc.core.interface import unify_symbols
+from irc.formats.onnx import model_file, origin, ports
+from irc.formats.onnx.functions import check_calls
+from irc.formats.onnx.protos import GraphProto, ModelProto
+from irc.formats.onnx.scope import Context, Scope
+from irc.formats.onnx.tensors import TensorStore
+
+_FIRST_IR_WITH_OVERRIDES = 4
+
+
+def read(path: Path, *, freeze_initializers: bool = False, share_dimensions: bool = True) -> Function:
+    """The model in a `.onnx` file. Large weights are views of the file, so do not overwrite it in place.
+
+    With `freeze_initializers`, an input that has an initializer becomes a constant. Without
+    `share_dimensions`, dimensions of inputs may differ even where they have the same name.
+    """
+    data = model_file.contents(path)
+    tensors = TensorStore(path.parent, data)
+    return _converted(model_file.parse(data), tensors, freeze_initializers, share_dimensions)
+
+
+def from_proto(
+    model: ModelProto,
+    *,
+    folder: Path | None = None,
+    freeze_initializers: bool = False,
+    share_dimensions: bool = True,
+) -> Function:
+    """`read` for a model in memory, which stays unchanged. External data is looked for in `folder`."""
+    return _converted(model, TensorStore(folder), freeze_initializers, share_dimensions)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Reading makes many objects and little garbage, so the collector would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
+def _converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
+    if not model.HasField("graph"):
+        raise IrcError("this is not an ONNX model, or it is cut off: it has no graph")
+    graph, opsets = model.graph, ports.opset_versions(model.opset_import)
+    if not opsets:
+        raise IrcError("the model imports no opset; the file may be cut off")
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    check_calls(functions)
+
+    defaults = _defaults(graph, tensors)
+    is_frozen = freeze or model.ir_version < _FIRST_IR_WITH_OVERRIDES
+    inputs = [port for port in graph.input if not (is_frozen and port.name in defaults)]
+    bounds = ports.properties(model.metadata_props).get(origin.BOUNDS_PROPERTY, "")
+    shapes = unify_symbols(ports.input_shapes(inputs, bounds, shared=share_dimensions))
+    parameters = [ports.parameter(p, s, defaults.get(p.name)) for p, s in zip(inputs, shapes, strict=True)]
+
+    sizes = ports.named_sizes(shapes)
+    scope = Scope(Context(tensors, opsets, functions, sizes if share_dimensions else {}))
+    for parameter in parameters:
+        scope.define(parameter.name, parameter.output())
+    values = scope.convert_graph(graph)
+    results = [ports.result(port, value, sizes) for port, value in zip(graph.output, values, strict=True)]
+    function = Function(results, parameters, graph.name or "main")
+    function.metadata[origin.KEY] = _model_info(model, tensors)
+    return function
+
+
+def _defaults(graph: GraphProto, tensors: TensorStore) -> dict[str, Array]:
+    names = {port.name for port in graph.input}
+    dense = {t.name: tensors.array(t) for t in graph.initializer if t.name in names}
+    return dense | {
+        s.values.name: tensors.dense(s) for s in graph.sparse_initializer if s.values.name in names
+    }
+
+
+def _model_info(model: ModelProto, tensors: TensorStore) -> dict[str, Any]:
+    """A `ModelInfo`."""
+    functions = ModelProto(functions=model.functions).functions
+    for node in (node for function in functions for node in function.node):
+        tensors.embed(node)
+    rest = ModelProto(training_info=model.training_info, configuration=model.configuration)
+    if model.graph.quantization_annotation:
+        rest.graph.quantization_annotation.extend(model.graph.quantization_annotation)
+    properties = ports.properties(model.metadata_props)
+    properties.pop(origin.BOUNDS_PROPERTY, None)
+    plain = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
+    info = {name: getattr(model, name) for name in plain} | {
+        "opsets": ports.opset_versions(model.opset_import),
+        "metadata_props": properties,
+        "graph_doc_string": model.graph.doc_string,
+        "graph_metadata_props": ports.properties(model.graph.metadata_props),
+        "functions": [origin.encode(function) for function in functions],
+        "external_data": tensors.has_external_data,
+        "rest": origin.encode(rest),
+    }
+    return {key: value for key, value in info.items() if value}

@@ -1,0 +1,79 @@
+"""What the installed onnx package knows about an op. Importing this module is slow."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from irc.core.errors import UnsupportedError
+from irc.core.output import Output
+from irc.formats.onnx.protos import FunctionProto, NodeProto, TypeProto
+from irc.formats.onnx.types import type_proto
+
+
+def _schema(node: NodeProto, opset: int) -> onnx.defs.OpSchema | None:
+    if not node.domain and opset > onnx.defs.onnx_opset_version():
+        return None
+    try:
+        return onnx.defs.get_schema(node.op_type, opset, node.domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def last_changed(node: NodeProto, opset: int) -> int:
+    """The opset that gave the node's op the meaning that it has in `opset`."""
+    schema = _schema(node, opset)
+    return opset if schema is None else schema.since_version
+
+
+def function_body(node: NodeProto, opset: int, inputs: Sequence[Output | None]) -> FunctionProto | None:
+    """The function by which the standard defines `node`, if it has one."""
+    schema = _schema(node, opset)
+    if schema is None or not (schema.has_function or schema.has_context_dependent_function):
+        return None
+    for attribute in node.attribute:
+        if attribute.name not in schema.attributes:
+            raise UnsupportedError(f"the attribute {attribute.name} is not supported")
+    defaults = [spec.default_value for spec in schema.attributes.values() if spec.default_value.name]
+    described: object = schema
+    if schema.has_function:
+        versions, build = "function_opset_versions", "get_function_with_opset_version"
+        context = []
+    else:
+        versions = "context_dependent_function_opset_versions"
+        build = "get_context_dependent_function_with_opset_version"
+        context = [node.SerializeToString(), [_type_of(value).SerializeToString() for value in inputs]]
+    known = getattr(described, versions)
+    version = max((version for version in known if version <= opset), default=min(known))
+    try:
+        function = FunctionProto.FromString(getattr(described, build)(version, *context))
+    except Exception as error:  # The bindings raise whatever the builder in C++ threw.
+        raise UnsupportedError(f"its function body cannot be built: {error}") from None
+    if not function.node:
+        raise UnsupportedError("the standard has no function body for these inputs and attributes")
+    function.attribute_proto.extend(defaults)
+    return function
+
+
+def output_types(
+    node: NodeProto, opsets: Mapping[str, int], inputs: Sequence[Output | None]
+) -> dict[str, TypeProto]:
+    """The types that ONNX's own inference gives the outputs, as far as it can."""
+    schema = _schema(node, opsets[node.domain])
+    types = {name: _type_of(value) for name, value in zip(node.input, inputs, strict=False) if name}
+    if schema is None:
+        return {}
+    imports = [onnx.helper.make_opsetid(*item) for item in opsets.items()]
+    try:
+        return onnx.shape_inference.infer_node_outputs(schema, node, types, opset_imports=imports)
+    except Exception:  # Inference is a courtesy here; the node passes through without it.
+        return {}
+
+
+def _type_of(value: Output | None) -> TypeProto:
+    """The type with its rank but no sizes, which change when the model is reshaped."""
+    proto = TypeProto() if value is None else type_proto(value.element_type)
+    if value is not None and value.rank is not None and proto.HasField("tensor_type"):
+        proto.tensor_type.shape.SetInParent()
+        for _ in range(value.rank):
+            proto.tensor_type.shape.dim.add()
+    return proto

@@ -1,0 +1,149 @@
+"""Stored tensors as numpy arrays, without a copy wherever their bytes allow it."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from irc.core import element_type as et
+from irc.core.element_type import Array, ElementType
+from irc.core.errors import IrcError, UnsupportedError
+from irc.core.limits import MAX_RANK
+from irc.formats.onnx import model_file
+from irc.formats.onnx.protos import NodeProto, SparseTensorProto, TensorProto, subgraphs
+from irc.formats.onnx.types import element_type
+
+MAX_DENSIFIED_ELEMENTS = 1 << 28
+
+_TYPED_FIELDS = {
+    et.f32: ("float_data", np.float32),
+    et.f64: ("double_data", np.float64),
+    et.i64: ("int64_data", np.int64),
+    et.u32: ("uint64_data", np.uint64),
+    et.u64: ("uint64_data", np.uint64),
+}
+
+
+class TensorStore:
+    """The tensors of one model: in its messages, in its file `data`, or in files within `folder`."""
+
+    def __init__(self, folder: Path | None = None, data: memoryview | None = None) -> None:
+        self._folder, self._data = folder, data
+        self._files: dict[str, memoryview] = {}
+
+    @property
+    def has_external_data(self) -> bool:
+        return bool(self._files)
+
+    def array(self, tensor: TensorProto) -> Array:
+        kind, shape = element_type(tensor.data_type), tuple(tensor.dims)
+        if kind is et.dynamic or len(shape) > MAX_RANK or min(shape, default=0) < 0:
+            raise IrcError(f'tensor "{tensor.name}" has no valid type and shape')
+        count = math.prod(shape)
+        try:
+            if kind is et.string:
+                items = [item.decode(errors="surrogateescape") for item in tensor.string_data]
+                return np.array(items, object).reshape(shape)
+            size = -(-count * kind.bitwidth // 8)
+            data = self._bytes(tensor, size)
+            if data is None:
+                data = _typed_bytes(tensor, kind)
+            if len(data) != size:
+                raise ValueError(f"it has {len(data)} bytes, not {size}")
+            if kind.bitwidth < 8:
+                return _unpacked(data, kind.bitwidth)[:count].view(kind.dtype).reshape(shape)
+            return np.frombuffer(data, kind.dtype).reshape(shape)
+        except ValueError as error:
+            raise IrcError(f'tensor "{tensor.name}" is no {kind}{list(shape)}: {error}') from None
+
+    def dense(self, sparse: SparseTensorProto) -> Array:
+        values, indices, shape = self.array(sparse.values), self.array(sparse.indices), tuple(sparse.dims)
+        place = f'sparse tensor "{sparse.values.name}"'
+        if math.prod(shape) > MAX_DENSIFIED_ELEMENTS:
+            raise UnsupportedError(f"{place} has more elements than the limit of {MAX_DENSIFIED_ELEMENTS}")
+        try:
+            array = np.full(shape, "" if values.dtype == object else 0, values.dtype)
+            array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, shape)] = values
+        except (ValueError, IndexError, TypeError) as error:
+            raise IrcError(f"{place}: {error}") from None
+        return array
+
+    def embed(self, node: NodeProto) -> None:
+        """Bring into `node` the data of all its tensors, so that it can be written anywhere."""
+        tensors = [t for attribute in node.attribute for t in (attribute.t, *attribute.tensors)]
+        for graph in subgraphs(node):
+            tensors += graph.initializer
+            for inner in graph.node:
+                self.embed(inner)
+        for tensor in tensors:
+            if tensor.external_data:
+                self.embed_tensor(tensor)
+
+    def embed_tensor(self, tensor: TensorProto) -> None:
+        if (data := self._bytes(tensor, _byte_size(tensor))) is not None:
+            tensor.raw_data = bytes(data)
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+
+    def _bytes(self, tensor: TensorProto, size: int | None) -> bytes | memoryview | None:
+        """The tensor's raw data; None when its elements are in a typed field."""
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external(tensor, size)
+        for entry in tensor.external_data:
+            if entry.key == model_file.SPAN_KEY and self._data is not None:
+                return self._data[slice(*map(int, entry.value.split(":", 1)))]
+        return tensor.raw_data if tensor.HasField("raw_data") else None
+
+    def _external(self, tensor: TensorProto, size: int | None) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        place = f'the data file "{location}" of tensor "{tensor.name}"'
+        if location not in self._files:
+            self._files[location] = self._open(location, place)
+        data = self._files[location]
+        numbers = [entries.get(key, "0") for key in ("offset", "length")]
+        if not all(text.isascii() and text.isdigit() and len(text) < 20 for text in numbers):
+            raise IrcError(f"{place} has no valid offset and length")
+        start = int(numbers[0])
+        stop = start + (int(numbers[1]) or (len(data) - start if size is None else size))
+        if stop > len(data):
+            raise IrcError(f"{place} is too short: it has {len(data)} bytes, and {stop} are needed")
+        return data[start:stop]
+
+    def _open(self, location: str, place: str) -> memoryview:
+        if self._folder is None:
+            raise IrcError(f"{place} cannot be found, because the model has no folder")
+        if not isinstance(location, str) or "\0" in location:
+            raise IrcError(f"{place} has no valid name")
+        try:
+            path = (self._folder / location).resolve()
+            if not path.is_relative_to(self._folder.resolve()):
+                raise IrcError(f"{place} lies outside the model's folder")
+            if not path.is_file():
+                raise IrcError(f"{place} is missing")
+            return model_file.contents(path)
+        except (OSError, RuntimeError) as error:
+            raise IrcError(f"{place} cannot be read: {error}") from None
+
+
+def _byte_size(tensor: TensorProto) -> int | None:
+    try:
+        return -(-math.prod(tensor.dims) * element_type(tensor.data_type).bitwidth // 8)
+    except UnsupportedError:
+        return None
+
+
+def _typed_bytes(tensor: TensorProto, kind: ElementType) -> bytes:
+    """What `raw_data` would hold. Narrow types keep their bit patterns in `int32_data`."""
+    field, stored = _TYPED_FIELDS.get(kind, ("int32_data", np.int32))
+    items = getattr(tensor, field)
+    array = np.fromiter(items, stored, len(items))
+    return (array if array.dtype.kind == "f" else array.astype(f"u{max(kind.bitwidth // 8, 1)}")).tobytes()
+
+
+def _unpacked(data: bytes | memoryview, bits: int) -> Array:
+    """One byte for each group of `bits`, starting from the low end of each byte."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    unpacked: Array = np.frombuffer(data, np.uint8)[:, None] >> shifts
+    unpacked &= (1 << bits) - 1
+    return unpacked.ravel()

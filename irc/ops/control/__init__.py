@@ -2,7 +2,8 @@
 
 from irc.ops.control.branch import If
 from irc.ops.control.foreign import Call, Opaque
+from irc.ops.control.iterator import TensorIterator
 from irc.ops.control.loop import Loop
 from irc.ops.control.state import Assign, ReadValue
 
-__all__ = ["Assign", "Call", "If", "Loop", "Opaque", "ReadValue"]
+__all__ = ["Assign", "Call", "If", "Loop", "Opaque", "ReadValue", "TensorIterator"]

@@ -3,14 +3,18 @@
 from typing import Literal
 
 from irc.core.element_type import INTEGER, NUMBER, Array
-from irc.core.fields import Aux, In
+from irc.core.errors import ValidationError
+from irc.core.fields import Aux, In, OptionalAux, optional
 from irc.core.node import Node
+from irc.core.output import Output, Value
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import SymInt
 from irc.ops.indexing.checks import check_indices, check_least_rank
 from irc.ops.indexing.gathering import addressed_shape, check_within
-from irc.reference import indexing
+from irc.ops.indexing.spelling import positions, size_of
+from irc.ops.tensor import Reshape, ShapeOf, Slice, Transpose, Unsqueeze
+from irc.reference import indexing, movement
 
 
 class Scatter(Node):
@@ -58,6 +62,19 @@ class ScatterUpdate(Scatter):
 
     def compute(self, data: Array, indices: Array, updates: Array, axis: Array) -> Array:
         return indexing.scatter_slices(data, indices, updates, axis.item())
+
+    def decompose(self) -> Value | None:
+        rank, count = self.data.rank, self.indices.rank
+        axis = self.known_axis(self.axis, rank)
+        if axis is None or rank is None or count is None:
+            return None
+        tuples = Unsqueeze(self.indices, [-1])
+        if axis == 0:
+            return ScatterNDUpdate(self.data, tuples, self.updates)
+        data = Transpose(self.data, [axis, *range(axis), *range(axis + 1, rank)])
+        order = [*range(axis, axis + count), *range(axis), *range(axis + count, rank + count - 1)]
+        written = ScatterNDUpdate(data, tuples, Transpose(self.updates, order))
+        return Transpose(written, [*range(1, axis + 1), 0, *range(axis + 1, rank)])
 
 
 class ScatterNDBase(Scatter):
@@ -113,3 +130,44 @@ class ScatterElementsUpdate(ScatterElementsBase):
 
     reduction: Literal["none", "sum", "prod", "min", "max", "mean"] = "none"
     use_init_val: bool = True
+
+
+@op("SliceScatter", version=15)
+class SliceScatter(Node):
+    """`data` with the elements that the same Slice would take replaced by `updates`."""
+
+    data: In
+    updates: In
+    start: Aux
+    stop: Aux
+    step: Aux
+    axes: OptionalAux = optional()
+    moves = ("data", "updates")
+
+    def _sliced(self, value: Value) -> Output:
+        return Slice(value, self.start, self.stop, self.step, self.axes).output()
+
+    def validate_and_infer_types(self) -> None:
+        try:
+            taken = self._sliced(self.data).partial_shape
+        except ValidationError as error:
+            self.fail(str(error).splitlines()[0].removeprefix("node (Slice): "))
+        self.check(taken.compatible(self.updates.partial_shape), f"the updates must have the shape {taken}")
+        self.set_output_type(0, self.common_type(self.data, self.updates), self.data.partial_shape)
+
+    def compute(
+        self, data: Array, updates: Array, start: Array, stop: Array, step: Array, axes: Array | None
+    ) -> Array:
+        result = data.copy()
+        taken = movement.slice_axes(
+            result, start.ravel(), stop.ravel(), step.ravel(), axes if axes is None else axes.ravel()
+        )
+        if taken.shape != updates.shape:
+            raise ValueError(f"the updates must have the shape {list(taken.shape)}")
+        taken[...] = updates
+        return result
+
+    def decompose(self) -> Value:
+        flat, shape = Reshape(self.data, [-1]).output(), ShapeOf(self.data)
+        places = Reshape(self._sliced(Reshape(positions(size_of(flat, 0)), shape)), [-1, 1])
+        return Reshape(ScatterNDUpdate(flat, places, Reshape(self.updates, [-1])), shape)

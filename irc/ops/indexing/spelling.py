@@ -1,6 +1,7 @@
 """Small pieces of graph from which decompositions are spelled."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from irc.core.element_type import i64
 from irc.core.output import Output, Value
@@ -34,6 +35,15 @@ def size_of(value: Output, axis: int) -> Output:
     """The size of one axis, as a list of one element."""
     size = value.partial_shape[axis]
     return (Constant([int(size)]) if size.is_static else Gather(ShapeOf(value), [axis], 0)).output()
+
+
+def sizes_of(value: Output) -> list[Any]:
+    """For a known rank, each size as a number or else as a list of one element."""
+    shape = ShapeOf(value)
+    return [
+        int(n) if n.is_static else Gather(shape, [axis], 0).output()
+        for axis, n in enumerate(value.partial_shape)
+    ]
 
 
 def reshaped(value: Value, sizes: Sequence[Output | int]) -> Output:

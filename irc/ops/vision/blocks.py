@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from irc.core.element_type import Array
+from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import Dimension
 from irc.ops.indexing.checks import check_least_rank
-from irc.ops.indexing.spelling import reshaped, size_of
+from irc.ops.indexing.spelling import reshaped, sizes_of
 from irc.ops.tensor import Transpose
 from irc.ops.tensor.reshaping import Movement
 
@@ -21,6 +22,19 @@ class Plan(NamedTuple):
     order: Sequence[int]
     merged: Sequence[Any]
 
+    def run(self, data: Array) -> Array:
+        return data.reshape(self.split).transpose(self.order).reshape(self.merged)
+
+    def build(self, data: Output) -> Output:
+        return reshaped(Transpose(reshaped(data, self.split), self.order), self.merged)
+
+
+def exact_part(node: Node, size: Any, divisor: Any) -> Any:
+    """`size // divisor`, which must leave no rest."""
+    if isinstance(size, Dimension):
+        node.check((size % divisor).min <= 0, f"the size {size} does not divide by {divisor}")
+    return size // divisor
+
 
 class Shuffle(Movement):
     """An op with one `plan`, which serves numbers, symbolic sizes and values of the graph alike."""
@@ -30,12 +44,6 @@ class Shuffle(Movement):
     def plan(self, sizes: Sequence[Any]) -> Plan:
         raise NotImplementedError
 
-    def part(self, size: Any, divisor: int) -> Any:
-        """`size // divisor`, which must leave no rest."""
-        if isinstance(size, Dimension):
-            self.check((size % divisor).min == 0, f"the size {size} does not divide by {divisor}")
-        return size // divisor
-
     def result_shape(self, shape: PartialShape) -> PartialShape:
         check_least_rank(self, self.data, self.least_rank)
         for name in ("block_size", "group", "stride"):
@@ -43,14 +51,12 @@ class Shuffle(Movement):
         return shape if shape.rank is None else PartialShape(self.plan(shape.dims).merged)
 
     def compute(self, data: Array) -> Array:
-        split, order, merged = self.plan(data.shape)
-        return data.reshape(split).transpose(order).reshape(merged)
+        return self.plan(data.shape).run(data)
 
     def decompose(self) -> Output | None:
         if self.data.rank is None:
             return None
-        split, order, merged = self.plan([size_of(self.data, axis) for axis in range(self.data.rank)])
-        return reshaped(Transpose(reshaped(self.data, split), order), merged)
+        return self.plan(sizes_of(self.data)).build(self.data)
 
 
 @op("DepthToSpace", version=0)
@@ -65,7 +71,7 @@ class DepthToSpace(Shuffle):
 
     def plan(self, sizes: Sequence[Any]) -> Plan:
         (batch, channels, *space), rank = sizes, len(sizes) - 2
-        depth, block = self.part(channels, self.block_size**rank), [self.block_size] * rank
+        depth, block = exact_part(self, channels, self.block_size**rank), [self.block_size] * rank
         if self.mode == "blocks_first":
             split, depth_axis, first_block = [batch, *block, depth, *space], rank + 1, 1
         else:
@@ -83,7 +89,7 @@ class SpaceToDepth(Shuffle):
 
     def plan(self, sizes: Sequence[Any]) -> Plan:
         (batch, channels, *space), block = sizes, self.block_size
-        coarse = [self.part(size, block) for size in space]
+        coarse = [exact_part(self, size, block) for size in space]
         split = [batch, channels, *(n for size in coarse for n in (size, block))]
         outer, inner = range(2, len(split), 2), range(3, len(split), 2)
         depth = [*inner, 1] if self.mode == "blocks_first" else [1, *inner]
@@ -100,7 +106,7 @@ class ShuffleChannels(Shuffle):
 
     def plan(self, sizes: Sequence[Any]) -> Plan:
         axis = self.normal_axis(self.axis, len(sizes))
-        split = [*sizes[:axis], self.group, self.part(sizes[axis], self.group), *sizes[axis + 1 :]]
+        split = [*sizes[:axis], self.group, exact_part(self, sizes[axis], self.group), *sizes[axis + 1 :]]
         return Plan(split, [*range(axis), axis + 1, axis, *range(axis + 2, len(split))], sizes)
 
 
@@ -113,6 +119,11 @@ class ReorgYolo(Shuffle):
     def plan(self, sizes: Sequence[Any]) -> Plan:
         self.check(len(sizes) == 4, "the data must have rank 4")
         (batch, channels, height, width), step = sizes, self.stride
-        split = [batch, self.part(channels, step * step), height, step, width, step]
-        merged = [batch, channels * step * step, self.part(height, step), self.part(width, step)]
+        split = [batch, exact_part(self, channels, step * step), height, step, width, step]
+        merged = [
+            batch,
+            channels * step * step,
+            exact_part(self, height, step),
+            exact_part(self, width, step),
+        ]
         return Plan(split, [0, 3, 5, 1, 2, 4], merged)

@@ -51,6 +51,10 @@ class Executable:
         """Forget what Assign nodes have stored."""
         raise NotImplementedError
 
+    def profile(self, feed: Feed = ()) -> object:
+        """Run, and return a report of each step's time, for printing."""
+        raise NotImplementedError
+
     def _arrays(self, feed: Feed) -> list[Array]:
         """One array of the right element type for each Parameter."""
         if isinstance(feed, Mapping):

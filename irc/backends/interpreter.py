@@ -1,5 +1,6 @@
 """The reference interpreter: exactly the given graph, with each op's numpy kernel."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from irc.backends.executable import Executable, Feed, Outputs, refuse_missing_op
 from irc.core.element_type import Array
 from irc.core.evaluator import VARIABLES, Runner, evaluate
 from irc.core.function import Function
+from irc.core.node import Node
 
 
 class Interpreter(Executable):
@@ -26,6 +28,19 @@ class Interpreter(Executable):
         finally:
             VARIABLES.reset(token)
         return Outputs(_unshared(results, [*arrays, *self._variables.values()]), self.output_names)
+
+    def profile(self, feed: Feed = ()) -> str:
+        seconds: dict[Node, float] = {}
+
+        def timed(node: Node, inputs: list[Array]) -> list[Array]:
+            start = time.perf_counter()
+            results = node.run(inputs)
+            seconds[node] = time.perf_counter() - start
+            return results
+
+        self(feed, timed)
+        rows = [f"{1e3 * taken:9.3f} ms  {node!r}" for node, taken in seconds.items() if node.inputs]
+        return "\n".join([*rows, f"{1e3 * sum(seconds.values()):9.3f} ms  in all"])
 
     def reset_state(self) -> None:
         self._variables.clear()

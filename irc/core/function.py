@@ -201,6 +201,21 @@ class Function(Graph):
         clone.metadata = copy.deepcopy(self.metadata)
         return clone
 
+    def cut(self, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Function:
+        """A copy of the part between named values. By default it ends where this Function does."""
+        from irc.core.surgery import cut
+
+        return cut(self, inputs, outputs)
+
+    def join(self, other: Function, links: Mapping[str, str]) -> Function:
+        """A copy of both, where each input of `other` in `links` reads the named output of this one.
+
+        Other inputs with the same name become one. The outputs that are not linked remain.
+        """
+        from irc.core.surgery import joined
+
+        return joined(self, other, links)
+
     def __copy__(self) -> Function:
         return self.clone()
 

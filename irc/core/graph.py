@@ -197,7 +197,8 @@ class Graph:
         before = [output.descriptor for output in node.outputs]
         node.infer()
         for output, known in zip(node.outputs, before, strict=False):
-            if not output.descriptor.says_same(known):
+            # A Convert to integers looks back through small float tensors, whose types say nothing.
+            if not output.descriptor.says_same(known) or (output.element_type.is_float and output.is_small):
                 self._mark_stale(use.node for use in output.uses)
 
     def settle(self) -> None:

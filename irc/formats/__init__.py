@@ -45,6 +45,13 @@ def save(function: Function, path: str | os.PathLike[str], **options: Any) -> No
             raise IrcError(f"cannot write: {error.strerror}") from error
 
 
+def check_writable(path: Path, options: dict[str, Any]) -> None:
+    """Raise now the errors that `save` would raise for the name and the options alone."""
+    _handler(path, _WRITERS, "write", options)
+    if not path.absolute().parent.is_dir():
+        raise IrcError(f"{path}: the folder {path.parent} does not exist")
+
+
 def _handler(path: Path, modules: dict[str, str], verb: str, options: dict[str, Any]) -> Callable[..., Any]:
     if path.suffix.lower() not in modules:
         raise IrcError(f"{path}: irc can {verb} files that end in {', '.join(modules)}")

@@ -1,6 +1,6 @@
 """The standard pipelines."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from irc.core.errors import IrcError
 from irc.core.function import Function
@@ -14,15 +14,17 @@ from irc.passes.upgrade import Upgrade
 from irc.rewrite import Rewriter
 
 
-def pipeline(level: int = 2) -> list[Step]:
-    """The passes of an optimization level."""
+def pipeline(
+    level: int = 2, *, fold_budget: int = ConstantFolding.budget, extra: Sequence[Step] = ()
+) -> list[Step]:
+    """The passes of an optimization level. `extra` ones take their turn in every round."""
     if level not in (0, 1, 2):
         raise IrcError(f"there is no level {level}; choose 0, 1 or 2")
     if level == 0:
         return []
     clean_up = [
         no_op_removal,  # First, because it is the cheapest way to make the graph smaller.
-        ConstantFolding(),
+        ConstantFolding(fold_budget),
         control_flow,
         ShapeTargets(),  # Before the arithmetic, most of which it leaves unused.
         ShapeArithmetic(),
@@ -31,7 +33,7 @@ def pipeline(level: int = 2) -> list[Step]:
         CommonSubexpressions(),
     ]
     # Patterns match best on a clean graph, and algebra would take apart what fusion looks for.
-    return [Upgrade(), FixedPoint([FixedPoint(clean_up), *fusion.PASSES, *algebra.PASSES])]
+    return [Upgrade(), FixedPoint([FixedPoint(clean_up), *extra, *fusion.PASSES, *algebra.PASSES])]
 
 
 def optimize(function: Function, level: int = 2, *, disable: Collection[str] = ()) -> Report:

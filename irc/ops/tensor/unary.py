@@ -10,8 +10,10 @@ from irc.core.composite import Composite
 from irc.core.element_type import BOOLEAN, FLOAT, INTEGRAL, NUMBER, Array, ElementType, boolean, dynamic
 from irc.core.fields import Aux, In
 from irc.core.node import Node
+from irc.core.output import symbolic_array
 from irc.core.registry import op
 from irc.core.symint import SymInt
+from irc.ops.tensor import through_floats
 from irc.ops.tensor.elementwise import UnaryElementwise
 from irc.reference import arithmetic
 
@@ -279,6 +281,14 @@ class Convert(UnaryElementwise):
 
     def on_integers(self, x: SymInt) -> SymInt:
         return 1 - symint.equal(x, 0) if self.destination_type is boolean else x
+
+    def infer_elements(self) -> Array | None:
+        if not (self.data.element_type.is_float and self.destination_type.is_integer):
+            return super().infer_elements()
+        found, (low, high) = through_floats.truncated(self.data), self.destination_type.range
+        if found is None or not all(low <= n.min and n.max <= high for n in found):
+            return None  # Past the type's range the result is not defined.
+        return symbolic_array(found, self.data.shape)
 
 
 @op("ConvertLike", version=1)

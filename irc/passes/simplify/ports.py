@@ -3,62 +3,99 @@
 Dead nodes need no rule: a Function releases a node as soon as nothing needs it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from irc import ops
 from irc.core.body import rewired
 from irc.core.function import Function
+from irc.core.graph import post_order
 from irc.core.output import Output
 from irc.rewrite import Replacement, match, rule
 
 
-def _needed(values: Sequence[Output], ports: Sequence[Sequence[Output]]) -> list[Output]:
-    """The values that must still be passed, given each one's Parameter in each body.
+def _needed(values: Sequence[Output], readers: Sequence[int]) -> list[Output]:
+    """The values that must still be passed, given how many bodies read each.
 
     A constant moves in, where rules can tell that nothing else needs it, unless that would copy
     weights.
     """
-    kept: dict[Output, None] = {}
-    for value, inner in zip(values, ports, strict=True):
-        readers = sum(bool(port.uses) for port in inner)
-        is_constant = isinstance(value.node, ops.Constant)
-        if readers and not (is_constant and (value.is_small or (readers == 1 and len(value.uses) == 1))):
-            kept[value] = None
-    return list(kept)
+
+    def moves_in(value: Output, count: int) -> bool:
+        return isinstance(value.node, ops.Constant) and (value.is_small or count == len(value.uses) == 1)
+
+    return list(
+        {v: None for v, count in zip(values, readers, strict=True) if count and not moves_in(v, count)}
+    )
 
 
 def _given(
-    body: Function, own: int, values: Sequence[Output], kept: Sequence[Output], results: Sequence[int]
+    body: Function,
+    own: Sequence[ops.Parameter],
+    passed: Mapping[ops.Parameter, Output],
+    kept: Sequence[Output],
+    results: Sequence[int],
 ) -> Function:
-    """The body with its first `own` Parameters, and then one for each of the `kept` values."""
-    old = dict(zip(values, body.parameters[own:], strict=True))
-    sources = [*body.parameters[:own], *(old[value] for value in kept)]
-    parameters = [ops.Parameter(p.element_type, p.shape, name=p.name) for p in sources]
-    passed = {value: parameter.output() for value, parameter in zip(kept, parameters[own:], strict=True)}
+    """The body with Parameters for `own`, and for those of the values `passed` that are `kept`."""
+    port_of = {value: port for port, value in passed.items()}
+    old = [*own, *(port_of[value] for value in kept)]
+    twins = {port: ops.Parameter(port.element_type, port.shape, name=port.name) for port in old}
 
-    def inside(value: Output) -> Output:
-        if value in passed:
-            return passed[value]
-        if isinstance(value.node, ops.Constant):
-            twin = value.node.shallow_copy()
-            twin.control_inputs = ()
+    def inside(port: ops.Parameter) -> Output:
+        value = passed.get(port)
+        if (twin := twins.get(port if value is None else port_of[value])) is not None:
             return twin.output()
-        return ops.Parameter(value.element_type, value.partial_shape).output()  # Nothing reads it.
+        if value is not None and isinstance(value.node, ops.Constant):
+            return ops.Constant(value.node.value, name=value.node.name).output()
+        return port.output()  # None of the results reads it.
 
-    inputs = [parameter.output() for parameter in parameters[:own]] + [inside(value) for value in values]
-    return rewired(body, parameters, inputs, results)
+    return rewired(body, list(twins.values()), [inside(port) for port in body.parameters], results)
 
 
 @rule(match(ops.If))
 def prune_branch_ports(node: ops.If) -> Replacement:
     """Drop an If's unused results, and its unused, repeated and constant inputs."""
-    ports = list(zip(*([p.output() for p in body.parameters] for body in node.bodies), strict=True))
-    kept, used = _needed(node.values, ports), [output for output in node.outputs if output.uses]
+    ports = zip(*(body.parameters for body in node.bodies), strict=True)
+    kept = _needed(node.values, [sum(bool(port.output().uses) for port in pair) for pair in ports])
+    used = [output for output in node.outputs if output.uses]
     if (kept == node.values and used == node.outputs) or not used or not node.is_pure or any(node.failures):
         return None
-    bodies = [_given(body, 0, node.values, kept, [v.index for v in used]) for body in node.bodies]
-    pruned = node.clone_with_new_inputs([node.condition, *kept], then_body=bodies[0], else_body=bodies[1])
+    first, second = (
+        _given(body, [], dict(zip(body.parameters, node.values, strict=True)), kept, [v.index for v in used])
+        for body in node.bodies
+    )
+    pruned = node.clone_with_new_inputs([node.condition, *kept], then_body=first, else_body=second)
     return dict(zip(used, pruned.outputs, strict=True))
 
 
-RULES = [prune_branch_ports]
+@rule(match(ops.Loop))
+def prune_loop_ports(node: ops.Loop) -> Replacement:
+    """Drop what a Loop carries or scans for nothing, and its unused, repeated and constant inputs."""
+    body, live = node.body, _live_outputs(node)
+    ports = body.parameters[2:]
+    passed = dict(zip(ports[node.carried :], node.values[node.carried :], strict=True))
+    kept = _needed(list(passed.values()), [bool(port.output().uses) for port in passed])
+    is_minimal = kept == node.values[node.carried :] and len(live) == len(node.outputs)
+    if is_minimal or not live or not node.is_pure or node.failure:
+        return None
+    carried = [index for index in live if index < node.carried]
+    own = [*body.parameters[:2], *(ports[index] for index in carried)]
+    pruned = node.clone_with_new_inputs(
+        [node.trip_count, node.condition, *(node.values[index] for index in carried), *kept],
+        body=_given(body, own, passed, kept, [0, *(index + 1 for index in live)]),
+        carried=len(carried),
+    )
+    return {node.outputs[index]: new for index, new in zip(live, pruned.outputs, strict=True)}
+
+
+def _live_outputs(node: ops.Loop) -> list[int]:
+    """The outputs that are read, and the carried values that those or the condition depend on."""
+    live = [output.index for output in node.outputs if output.uses]
+    while True:
+        read = set(post_order(node.body.results[index + 1] for index in (-1, *live)))
+        more = [i for i in range(node.carried) if i not in live and node.body.parameters[2 + i] in read]
+        if not more:
+            return sorted(live)
+        live += more
+
+
+RULES = [prune_branch_ports, prune_loop_ports]

@@ -1,0 +1,210 @@
+"""Optimize a model, or convert it between .onnx, .xml and .irc."""
+
+import argparse
+import dataclasses
+import gc
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import irc
+from irc.cli.common import load_model, load_plugins, new_parser, note, run_command
+from irc.core.errors import IrcError, located, unknown_name
+from irc.core.function import Function
+from irc.core.node import Node
+from irc.formats import check_writable
+from irc.passes import ConstantFolding, Manager, Pass, Report, pipeline
+from irc.passes.base import PASSES
+from irc.passes.manager import Step
+from irc.rewrite import Rewriter
+
+_MAX_MISSES = 20
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = new_parser("irc-opt", __doc__)
+    parser.add_argument("model", nargs="?", help="a .onnx, .xml or .irc file")
+    add = parser.add_argument_group("writing").add_argument
+    add("-o", "--output", metavar="FILE", help=".onnx, .xml, .irc, .svg or .dot; without it, text is printed")
+    add("--opset", type=int, metavar="N", help="the ONNX opset to write; by default the source's")
+    add("--external-data", action="store_true", default=None, help="put ONNX weights in a file of their own")
+    add("--around", metavar="NAME", help="draw only what is near this node or tensor")
+    add("-q", "--quiet", action="store_true", help="print no report")
+    group = parser.add_argument_group("optimizing")
+    add = group.add_mutually_exclusive_group().add_argument
+    add(
+        "-O",
+        dest="level",
+        type=int,
+        choices=(0, 1, 2),
+        default=2,
+        help="convert only, exact, or rounding too",
+    )
+    add("-p", "--passes", metavar="PASS,PASS:OPTION=VALUE", help="run these passes instead")
+    add = group.add_argument
+    add("--disable", action="append", default=[], metavar="NAME,NAME", help="switch off passes or rules")
+    add(
+        "--fold-budget", type=int, default=ConstantFolding.budget, metavar="BYTES", help="what a fold may add"
+    )
+    add("--list-passes", action="store_true", help="list the passes, their options and their rules")
+    add = parser.add_argument_group("checking").add_argument
+    add("--verify", action="store_true", help="compare results before and after, and blame a difference")
+    add("--input", action="append", default=[], metavar="FEED.npz", help="verify on these inputs")
+    add("--tolerance", type=float, help="the difference allowed, as a share of an output's largest magnitude")
+    add("--reduce", metavar="FILE.irc", help="verify, and write a small model that shows the same fault")
+    add("--validate", action="store_true", help="validate every node after each pass")
+    add = parser.add_argument_group("looking inside").add_argument
+    add("--summary", action="store_true", help="show inputs, outputs, ops, weights, FLOPs and memory")
+    add(
+        "--explain",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="show what is known of a value, and why",
+    )
+    add("--explain-rule", action="append", default=[], metavar="RULE", help="show where a rule nearly fired")
+    add(
+        "--print-after", action="append", default=[], metavar="PASS", help="print the text after it, or `all`"
+    )
+    add("--time-passes", action="store_true", help="show each pass's time and each rule's rewrites")
+    return parser
+
+
+class Optimizer:
+    """The passes and switches that the flags ask for."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args, plugins = args, load_plugins(args.plugin)
+        self._steps: Sequence[Step] = pipeline(args.level, fold_budget=args.fold_budget, extra=plugins)
+        if args.passes is not None:
+            self._steps = [name for name in args.passes.split(",") if name.strip()]
+        for name in args.print_after:
+            if name != "all" and name not in PASSES:
+                raise unknown_name("pass", name, PASSES)
+        self.misses: dict[str, dict[str, str]] = {rule: {} for rule in args.explain_rule}
+        self._manager(watched=args.explain_rule)  # It refuses unknown names before the model is read.
+
+    def _manager(
+        self, after_pass: Callable[[Pass, Function], None] | None = None, **switches: object
+    ) -> Manager:
+        disabled = [name.strip() for names in self._args.disable for name in names.split(",")]
+        rewriter = Rewriter(self._args.level >= 2, disabled, **switches)  # type: ignore[arg-type]
+        return Manager(self._steps, validate=self._args.validate, rewriter=rewriter, after_pass=after_pass)
+
+    def run(self, function: Function) -> Report:
+        def record(rule: str, node: Node, reason: str) -> None:
+            self.misses[rule][f"{node!r}"] = reason
+
+        def after_pass(step: Pass, function: Function) -> None:
+            if bar is not None:
+                bar.set_postfix_str(step.name, refresh=False)
+                bar.update()
+            if {step.name, "all"} & set(self._args.print_after):
+                note(f"// after {step.name}\n{_text(function)}")
+
+        bar = None
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            bar = tqdm(desc="optimizing", unit=" passes", delay=1, leave=False)
+        try:
+            return self._manager(after_pass, watched=self._args.explain_rule, on_miss=record).run(function)
+        finally:
+            if bar is not None:
+                bar.close()
+
+    def replay(
+        self, function: Function, limit: int | None, announce: Callable[[str, Node], None] | None
+    ) -> None:
+        self._manager(limit=limit, on_rewrite=announce).run(function)
+
+
+def _text(function: Function) -> str:
+    from irc.formats.text import to_text
+
+    return to_text(function)
+
+
+def _optimize(args: argparse.Namespace) -> int:
+    optimizer = Optimizer(args)
+    if args.list_passes:
+        print(_pass_list())
+        return 0
+    if args.model is None:
+        raise IrcError("name a model to read; see --help")
+    given = {"opset": args.opset, "external_data": args.external_data, "around": args.around}
+    options = {name: value for name, value in given.items() if value is not None}
+    if args.output or options:
+        check_writable(Path(args.output or "stdout.irc"), options)
+    function = load_model(args.model, args)
+    verifies = args.verify or args.reduce or args.input
+    original = function.clone() if verifies or args.explain else function
+    with located(args.model):
+        report = optimizer.run(function)
+        if verifies:
+            from irc.cli.verification import verify
+
+            if not verify(original, function, optimizer.replay, args, options):
+                return 1
+        findings = _findings(original, function, optimizer, report, args)
+    if args.output:
+        irc.save(function, args.output, **options)
+    if findings or not args.output:
+        print("\n\n".join(findings) or _text(function).rstrip("\n"))
+    if not args.quiet:
+        note(report)
+        defaults = sum(parameter.default is not None for parameter in function.parameters)
+        if defaults and args.model.lower().endswith(".onnx"):
+            note(f"note: {defaults} inputs have stored defaults; --freeze-initializers lets them fold")
+    if args.time_passes:
+        note("\n".join(f"{1e3 * seconds:9.1f} ms  {name}" for name, seconds in report.seconds.items()))
+        note("\n".join(f"{count:9} x   {name}" for name, count in report.rewrites.most_common()))
+    return 0
+
+
+def _findings(
+    original: Function, function: Function, optimizer: Optimizer, report: Report, args: argparse.Namespace
+) -> list[str]:
+    found = []
+    for name in args.explain:
+        from irc.debug.explain import explain
+
+        try:
+            found.append(explain(function, name))
+        except IrcError:
+            found.append(explain(original, name) + "\nthe optimized model no longer has this value")
+    for rule, misses in optimizer.misses.items():
+        rows = [f"  {node}: {reason}" for node, reason in misses.items()]
+        rest = [f"  and at {len(rows) - _MAX_MISSES} more nodes"] * (len(rows) > _MAX_MISSES)
+        head = f"{rule} fired {report.rewrites[rule]} times, and did not at {len(rows)} nodes"
+        found.append("\n".join([head, *rows[:_MAX_MISSES], *rest]))
+    if args.summary:
+        from irc.debug.summary import summary
+
+        found.append(summary(function))
+    return found
+
+
+def _pass_list() -> str:
+    lines = []
+    for name, kind in sorted(PASSES.items()):
+        options = "".join(f":{field.name}={field.default}" for field in dataclasses.fields(kind))
+        lines += [
+            name + options,
+            *(f"    {line}" for line in inspect.cleandoc(kind.__doc__ or "").splitlines() if line),
+        ]
+        docs = {rule.name: (rule.__doc__ or "").partition("\n")[0] for rule in kind.rules}
+        lines += [
+            f"      {rule:32} {docs.get(rule, '')}".rstrip() for rule in kind.rule_names() if rule != name
+        ]
+    return "\n".join(lines)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(100_000, 50, 100)  # A graph is many small objects that stay alive.
+    return run_command(_optimize, _parser(), argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,132 @@
+"""Run a model, as native code or on the reference interpreter."""
+
+import argparse
+import statistics
+import sys
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+import irc
+from irc.backends import Executable, Outputs
+from irc.cli.common import load_feed, load_model, load_plugins, new_parser, note, run_command
+from irc.core.element_type import Array, ElementType
+from irc.core.errors import IrcError, located
+from irc.core.function import Function
+from irc.debug.inputs import Feed, candidate_feeds
+from irc.formats.files import replacing
+from irc.passes import Manager, pipeline
+
+_BENCH_SECONDS = 1.5
+_SHOWN = 6
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = new_parser("irc-run", __doc__)
+    parser.add_argument("model", help="a .onnx, .xml or .irc file")
+    add = parser.add_argument_group("running").add_argument
+    add("--input", metavar="FEED.npz", help="arrays by input name; without it, inputs are generated")
+    add("--output", metavar="FILE.npz", help="save the outputs by name")
+    add("--backend", choices=("cpu", "interpreter"), default="cpu")
+    add("--threads", type=int, metavar="N", help="by default, one for each core")
+    add("--precision", choices=("f32", "bf16"), help="of matrix products and convolutions")
+    add = parser.add_argument_group("measuring and checking").add_argument
+    add("--bench", action="store_true", help="time repeated calls")
+    add("--profile", action="store_true", help="show each step's time")
+    add("--compare", action="store_true", help="find the first value at which the two backends part")
+    add("--tolerance", type=float, help="the difference allowed, as a share of a value's largest magnitude")
+    add("--reduce", metavar="FILE.irc", help="compare, and write a small model that shows the same fault")
+    return parser
+
+
+def _run(args: argparse.Namespace) -> int:
+    plugins = load_plugins(args.plugin)
+    given = None if args.input is None else load_feed(args.input)
+    start = time.perf_counter()
+    function = load_model(args.model, args)
+    options = {"precision": args.precision} if args.precision else {}
+
+    def build(model: Function) -> Executable:
+        if plugins and args.backend == "cpu":
+            Manager(pipeline(extra=plugins)).run(model := model.clone())
+        return irc.compile(model, args.backend, threads=args.threads, **options)
+
+    with located(args.model):
+        run = build(function)
+        feed, outputs = _first_result(run, function, given)
+        ready = time.perf_counter() - start
+        for name, array in outputs.to_dict().items():
+            print(f"{name} : {_preview(array)}")
+        if args.bench:
+            print(f"first result after {ready:.2f} s; {_bench(run, feed)}")
+        if args.profile:
+            print(run.profile(feed))
+        if args.compare or args.reduce:
+            from irc.cli.comparison import compare
+
+            if not compare(function, feed, build, args):
+                return 1
+    if args.output:
+        _save(outputs, Path(args.output))
+    return 0
+
+
+def _first_result(run: Executable, function: Function, given: Feed | None) -> tuple[Feed, Outputs]:
+    if given is not None:
+        return given, run(given)
+    refusal = None
+    for feed in candidate_feeds(function, ends=False):
+        try:
+            outputs = run(feed)
+        except IrcError as error:
+            refusal = error
+        else:
+            note("generated inputs: " + (", ".join(f"{n}{list(a.shape)}" for n, a in feed.items()) or "none"))
+            return feed, outputs
+    raise IrcError(f"the model runs on none of the generated inputs, so give some with --input: {refusal}")
+
+
+def _preview(array: Array) -> str:
+    items = [
+        f"{item:.6g}" if isinstance(item, float) else repr(item) for item in array.flat[:_SHOWN].tolist()
+    ]
+    return f"{ElementType.of(array.dtype)}{list(array.shape)} = {', '.join(items + ['...'] * (array.size > _SHOWN))}"
+
+
+def _bench(run: Executable, feed: Feed) -> str:
+    times, until = list[float](), time.perf_counter() + _BENCH_SECONDS
+    while len(times) < 5 or time.perf_counter() < until:
+        start = time.perf_counter()
+        run(feed)
+        times.append(1e3 * (time.perf_counter() - start))
+    return f"median {statistics.median(times):.3f} ms, fastest {min(times):.3f} ms, of {len(times)} calls"
+
+
+def _save(outputs: Outputs, path: Path) -> None:
+    """As numpy.savez does, but for any names: it takes `file` and `allow_pickle` as its own."""
+    try:
+        with replacing(path) as [stream], zipfile.ZipFile(stream, "w") as archive:
+            for name, array in outputs.to_dict().items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, _storable(array), allow_pickle=False)
+    except OSError as error:
+        raise IrcError(f"{path}: cannot write: {error.strerror}") from None
+
+
+def _storable(array: Array) -> Array:
+    """.npz has no objects and no types narrower than numpy's own, so those are widened."""
+    if array.dtype == object:
+        return array.astype(str)
+    is_float = ElementType.of(array.dtype).is_float
+    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32 if is_float else np.int8)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(_run, _parser(), argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

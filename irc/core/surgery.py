@@ -1,0 +1,91 @@
+"""New Functions from parts of others. The originals stay as they are, and weights are shared."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+from irc.core.errors import IrcError, unknown_name
+from irc.core.function import Function
+from irc.core.graph import post_order
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.shape import PartialShape
+from irc.core.terminals import Parameter, Result
+
+
+def copied(roots: Sequence[Node], given: Mapping[Output, Output]) -> dict[Output, Output]:
+    """Detached twins of the values that `roots` give and depend on, with `given` in place of some."""
+    twins, nodes = dict(given), dict[Node, Node]()
+    wanted, pending = set[Node](), list(roots)
+    while pending:
+        if (node := pending.pop()) not in wanted:
+            wanted.add(node)
+            pending += [source.node for source in node.inputs if source not in given]
+            pending += node.control_inputs
+    for node in post_order(roots, skip=lambda node: node not in wanted):
+        twin = nodes[node] = node.shallow_copy()
+        twin.inputs, twin.own_sizes = [twins[source] for source in node.inputs], None
+        twin.control_inputs = tuple([nodes[earlier] for earlier in node.control_inputs])
+        twin.infer()
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            twins.setdefault(old, new)
+    return twins
+
+
+def standing_for(value: Output, name: str) -> Parameter:
+    """A Parameter with the type of `value`. Of a size that is no plain name, only the range stays."""
+    shape = value.partial_shape
+    if shape.rank is not None:
+        shape = PartialShape([n if n.as_symbol and n.as_symbol.name else n.interval for n in shape])
+    return Parameter(value.element_type, shape, name=name)
+
+
+def extracted(
+    function: Function, inputs: Mapping[Output, Parameter], outputs: Mapping[str, Output]
+) -> Function:
+    """The part that computes `outputs`, with new Parameters for `inputs` and the old ones it still needs."""
+    given = {value: parameter.output() for value, parameter in inputs.items()}
+    twins = copied([value.node for value in outputs.values() if value not in given], given)
+    needed = set(post_order(twins[value].node for value in outputs.values()))
+    old = [twins[p.output()].node for p in function.parameters if p.output() in twins.keys() - given.keys()]
+    parameters = [p for p in (*old, *inputs.values()) if p in needed and isinstance(p, Parameter)]
+    part = Function({name: twins[value] for name, value in outputs.items()}, parameters, function.name)
+    part.metadata = copy.deepcopy(function.metadata)
+    return part
+
+
+def cut(function: Function, inputs: Sequence[str], outputs: Sequence[str]) -> Function:
+    starts = {(value := function.value(name)): standing_for(value, name) for name in inputs}
+    ends = {name: function.value(name) for name in outputs} or {r.name: r.value for r in function.results}
+    part = extracted(function, starts, ends)
+    if unused := [parameter.name for parameter in starts.values() if parameter not in part.parameters]:
+        raise IrcError(f"none of the outputs {', '.join(ends)} depends on {unused[0]}")
+    return part
+
+
+def joined(first: Function, second: Function, links: Mapping[str, str]) -> Function:
+    results = [result.name for result in first.results]
+    for name in links.values():
+        if name not in results:
+            raise unknown_name("output", name, results)
+    ends = [r for r in first.results if r.name not in links.values()]
+    twins = copied([*first.parameters, *first.results, *first.sinks], {})
+    inputs = {p.name: twins[p.output()] for p in first.parameters}
+    made = {result.name: twins[result.value] for result in first.results}
+    given = {p.output(): inputs[p.name] for p in second.parameters if p.name in inputs}
+    given |= {second.parameter(name).output(): made[source] for name, source in links.items()}
+    for port, value in given.items():
+        if port.element_type.merge(value.element_type) is None or not port.partial_shape.compatible(
+            value.partial_shape
+        ):
+            raise IrcError(f"the input {port} cannot take {value}")
+    free = [p for p in second.parameters if p.output() not in given]
+    more = copied([*free, *second.results, *second.sinks], given)
+    outputs = [Result(made[r.name], name=r.name) for r in ends]
+    outputs += [Result(more[r.value], name=r.name) for r in second.results]
+    if clash := {r.name for r in ends} & {r.name for r in second.results}:
+        raise IrcError(f"both Functions have an output named {min(clash)}")
+    ports = [value.node for value in (*inputs.values(), *(more[p.output()] for p in free))]
+    sinks = [twins[n.outputs[0]].node for n in first.sinks] + [more[n.outputs[0]].node for n in second.sinks]
+    whole = Function(outputs, [p for p in ports if isinstance(p, Parameter)], first.name, sinks)
+    whole.metadata = copy.deepcopy(second.metadata | first.metadata)
+    return whole

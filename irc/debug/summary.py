@@ -1,0 +1,96 @@
+"""A model at a glance, with its costs as formulas in the symbolic dimensions."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from irc import ops
+from irc.core import symint
+from irc.core.composite import decomposed
+from irc.core.evaluator import Schedule
+from irc.core.function import Function
+from irc.core.graph import post_order
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.symint import SymInt, sym
+from irc.debug.verify import all_nodes
+from irc.ops.nn.convolution import BackwardConvolution, Filtering
+from irc.passes.manager import count_ops
+
+_MAX_PEAKS = 3
+
+
+def summary(function: Function) -> str:
+    counts = count_ops(function)
+    weights: Counter[str] = Counter()
+    for node in {id(n.value): n for n in all_nodes(function) if isinstance(n, ops.Constant)}.values():
+        weights[node.output().element_type.name] += int(_bytes(node.output()))
+    rows = [
+        *(("input", f"{p.name} : {p.element_type}{p.shape}") for p in function.parameters),
+        *(("output", f"{r.name} : {r.value.element_type}{r.value.partial_shape}") for r in function.results),
+        ("ops", f"{counts.total()}: " + ", ".join(f"{n} {kind}" for kind, n in counts.most_common())),
+        ("weights", ", ".join(f"{size:,} bytes of {kind}" for kind, size in weights.most_common()) or "none"),
+        ("FLOPs", _formula(_flops(function.ordered_ops()))),
+        ("peak memory", f"{_formula(*_peaks(function))} bytes of activations"),
+    ]
+    return "\n".join(f"{label:12} {text}" for label, text in rows)
+
+
+def _formula(terms: Iterable[SymInt], *others: Iterable[SymInt]) -> str:
+    if others:
+        return f"max({', '.join(_formula(option) for option in (terms, *others))})"
+    listed = list(terms)
+    known = [term for term in listed if term.expression and all(s.name for s in term.symbols)]
+    total = sum(known, sym(0))
+    text = f"at least {total.min}" if total.expression is None else str(total.expression)
+    return text + " + a part that depends on data or on unnamed sizes" * (len(known) < len(listed))
+
+
+def _bytes(value: Output) -> SymInt:
+    return value.partial_shape.size * value.element_type.bitwidth // 8
+
+
+def _flops(nodes: Iterable[Node]) -> Iterator[SymInt]:
+    """Two for each multiply-add of the products and convolutions. An If counts its dearer branch."""
+    for node in nodes:
+        name, shapes = node.type_info.name, [value.partial_shape for value in node.inputs]
+        if name in ("MatMul", "MatMulInteger"):
+            depth = shapes[0][-2 if getattr(node, "transpose_a", False) and shapes[0].rank != 1 else -1]
+            yield 2 * node.outputs[0].partial_shape.size * depth
+        elif isinstance(node, Filtering):
+            swept = (node.data if isinstance(node, BackwardConvolution) else node.outputs[0]).partial_shape
+            yield (
+                2
+                * node.filter_shape.size
+                * symint.product([swept[0], *swept[2:]] if swept.rank else [swept.size])
+            )
+        elif name in ("LSTMSequence", "GRUSequence", "RNNSequence"):
+            yield 2 * shapes[0][0] * shapes[0][1] * (shapes[-3].size + shapes[-2].size)
+        elif node.has_bodies:
+            costs = [list(_flops(body.ordered_ops())) for body in node.bodies]
+            dearer = max(costs, key=lambda terms: _typical(sum(terms, sym(0))))
+            yield from (term * getattr(node, "iterations", 1) for term in dearer)
+        elif name in ("Call", "ScaledDotProductAttention", "Einsum") and (parts := decomposed(node)):
+            sources = {value.node for value in node.inputs}
+            yield from _flops(post_order((part.node for part in parts), skip=sources.__contains__))
+
+
+def _typical(number: SymInt) -> float:
+    sizes = {symbol: int(min(max(symbol.min, 100), symbol.max)) for symbol in number.symbols}
+    return number.min if number.expression is None else number.evaluate(sizes)
+
+
+def _peaks(function: Function) -> list[list[SymInt]]:
+    """The sizes of the live values at the steps that may hold the most, when nodes run in order."""
+    nodes = [n for n in function.ordered_ops() if not isinstance(n, ops.Result)]
+    live: Counter[SymInt] = Counter()
+    moments: dict[SymInt, list[SymInt]] = {sym(0): []}
+    for node, dead in Schedule(nodes, [result.value for result in function.results]).steps.items():
+        live.update(_bytes(value) for value in node.outputs if value.constant is None)
+        terms = [size * count for size, count in live.items()]
+        moments.setdefault(sum(terms, sym(0)), terms)
+        live -= Counter(_bytes(value) for value in dead if value.constant is None)
+    peaks: list[SymInt] = []
+    for total in sorted(moments, key=_typical, reverse=True):
+        if len(peaks) < _MAX_PEAKS and not any(total.at_most(peak) for peak in peaks):
+            peaks.append(total)
+    return [moments[peak] for peak in peaks]

@@ -93,7 +93,8 @@ def _preview(array: Array) -> str:
     items = [
         f"{item:.6g}" if isinstance(item, float) else repr(item) for item in array.flat[:_SHOWN].tolist()
     ]
-    return f"{ElementType.of(array.dtype)}{list(array.shape)} = {', '.join(items + ['...'] * (array.size > _SHOWN))}"
+    items += ["..."] * (array.size > _SHOWN)
+    return f"{ElementType.of(array.dtype)}{list(array.shape)} = {', '.join(items)}"
 
 
 def _bench(run: Executable, feed: Feed) -> str:

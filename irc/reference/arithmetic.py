@@ -78,6 +78,6 @@ def power(a: Array, b: Array) -> Array:
 
 def convert(x: Array, dtype: np.dtype[np.generic]) -> Array:
     """Floats become integers by truncation; integers wrap around."""
-    if dtype.kind not in "fb" and dtype.name[0] in "iu" and x.dtype.kind == "f" and dtype.itemsize < 8:
+    if dtype.kind in "iu" and x.dtype.kind == "f" and dtype.itemsize < 8:
         x = x.astype(np.int64)
     return x.astype(dtype, copy=False)

@@ -40,7 +40,7 @@ def _fails_with(node: Node, known: Sequence[Descriptor]) -> bool:
     later = [node]
     for found in later:
         later += [user for user in found.users if user not in later and len(later) < _LOOK_AHEAD]
-    twin = ops.Opaque([], "", [d.element_type for d in known], [d.partial_shape for d in known])
+    twin = ops.Opaque([], "", tuple(d.element_type for d in known), tuple(d.partial_shape for d in known))
     assumed = dict(zip(node.outputs, twin.outputs, strict=True))
     try:
         for user in post_order(later, skip=lambda other: other is node or other not in later):

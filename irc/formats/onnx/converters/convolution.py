@@ -7,7 +7,7 @@ import numpy as np
 
 from irc import ops
 from irc.core.element_type import i64
-from irc.core.errors import ValidationError
+from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
 from irc.formats.onnx.converters.common import (
     Made,
@@ -122,6 +122,30 @@ def conv_transpose(
     return Whole(_biased(ops.Pad(result, joined([0, 0], -before), joined([0, 0], -after)), bias, count))
 
 
+@converter("DeformConv")
+def deformable_conv(
+    data: Output,
+    filters: Output,
+    offsets: Output,
+    bias: Output | None = None,
+    mask: Output | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Whole:
+    if _spatial_rank(data, filters, kernel_shape) != 2:
+        raise UnsupportedError("only two spatial axes are supported")
+    attributes = window(2, strides, dilations, pads) | {"group": group, "deformable_group": offset_group}
+    result = ops.DeformableConvolution(
+        data, offsets, filters, mask, **attributes, bilinear_interpolation_pad=True
+    )
+    return Whole(_biased(result, bias, 2))
+
+
 def _pool(
     kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil_mode: int
 ) -> dict[str, Any]:
@@ -170,6 +194,10 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Made:
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
+        # ONNX's reference counts what a last window overhangs, and onnxruntime does not. PyTorch,
+        # which the specification points to, sides with onnxruntime but has no dilations.
+        raise UnsupportedError("runtimes disagree on ceil_mode with count_include_pad and dilations")
     attributes = _pool(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return ops.AvgPool(data, **attributes, exclude_pad=not count_include_pad)
 
@@ -228,12 +256,10 @@ def max_unpool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Made:
-    """The indices count in the size that the pool's geometry gives; `shape` adds zeros at the ends."""
-    geometry = window(len(kernel_shape), strides, (), pads)
-    margin = np.array(kernel_shape) - geometry["pads_begin"] - geometry["pads_end"]
-    natural = joined(sizes(data, 0, 2), (sizes(data, 2) - 1) * ints(geometry["strides"]) + margin)
-    zeros = ops.Broadcast(like(data, 0), product(natural))
-    result = reshape(
-        ops.ScatterElementsUpdate(zeros, reshape(indices, [-1]), reshape(data, [-1]), 0), natural
-    )
-    return result if shape is None else ops.Pad(result, shape * 0, shape - natural)
+    if shape is None:
+        geometry = window(len(kernel_shape), strides, (), pads)
+        margin = np.array(kernel_shape) - geometry["pads_begin"] - geometry["pads_end"]
+        spatial = (sizes(data, 2) - 1) * ints(geometry["strides"]) + margin
+        shape = ops.Concat([sizes(data, 0, 2), spatial], 0).output()
+    zeros = ops.Broadcast(like(data, 0), product(shape))
+    return reshape(ops.ScatterElementsUpdate(zeros, reshape(indices, [-1]), reshape(data, [-1]), 0), shape)

@@ -1,0 +1,43 @@
+"""Ops with bodies, and those that are restored from their origin."""
+
+from irc import ops
+from irc.core.body import inlined
+from irc.core.errors import UnsupportedError
+from irc.formats.onnx import origin
+from irc.formats.onnx.protos import NodeProto
+from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
+from irc.formats.onnx.writer.draft import Operation
+
+
+@emitter(ops.Constant)
+def constant(g: Builder, node: ops.Constant) -> Emitted:
+    return node.value
+
+
+@emitter(ops.If)
+def branch(g: Builder, node: ops.If) -> Emitted:
+    if any(node.failures):  # Runtimes refuse the whole model for one branch that cannot be valid.
+        return inlined(node.viable_bodies()[0], node.values)
+    then_branch, else_branch = (g.body(body, 0, node.values) for body in node.bodies)
+    return g.multiple(
+        "If", len(node.outputs), node.condition, then_branch=then_branch, else_branch=else_branch
+    )
+
+
+@emitter(ops.Call, ops.Opaque)
+def restored(g: Builder, node: ops.Call | ops.Opaque) -> Emitted:
+    record = node.origin
+    if not isinstance(record, dict) or record.get("format") != origin.KEY:
+        raise UnsupportedError(f"{node.op_type} is not an op of ONNX")
+    source = record["opset"] if record["domain"] in ("", "ai.onnx") else g.target.source_opset or g.opset
+    if source != g.opset:
+        from irc.formats.onnx.writer.schemas import carries_over
+
+        proto = origin.decode(NodeProto, record["node"])
+        proto.domain, proto.op_type = record["domain"], record["op_type"]
+        is_local = (proto.domain, proto.op_type) in g.target.local_functions
+        if is_local or not carries_over(proto, source, g.opset):
+            raise UnsupportedError(f"{node.op_type} is not the same there as in opset {source}")
+    count = max(len(node.outputs), 1)
+    inputs = [g.slot(value) for value in node.values]
+    return g.add(Operation(record["op_type"], [*inputs], {}, count, origin=node.origin), count)

@@ -1,0 +1,49 @@
+"""Reductions."""
+
+from irc import ops
+from irc.core import element_type as et
+from irc.formats.onnx.emitters.common import axis_of, computed
+from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
+from irc.formats.onnx.writer.versions import INPUT_SINCE
+from irc.ops.tensor.reduction import Reduction
+
+_LOGICAL = {ops.ReduceLogicalAnd: "ReduceMin", ops.ReduceLogicalOr: "ReduceMax"}
+_NORMS = (ops.ReduceL1, ops.ReduceL2)
+
+
+@emitter(ops.ReduceSum, ops.ReduceProd, ops.ReduceMean, ops.ReduceMax, ops.ReduceMin, *_NORMS, *_LOGICAL)
+def reduce(g: Builder, node: Reduction) -> Emitted:
+    op_type, known = _LOGICAL.get(type(node), node.type_info.name), node.axes.ints()
+    if known == []:
+        return abs(node.data) if isinstance(node, _NORMS) else node.data
+    axes: Operand = g.int_list(node.axes)
+    if known is not None:
+        is_repeated = len(node.reduced_axes or known) < len(known)
+        axes = (is_repeated and node.reduced_axes) or [axis_of(g, a, node.data) for a in dict.fromkeys(known)]
+    may_be_none = node.axes.partial_shape.size.min == 0 and g.opset >= INPUT_SINCE[op_type]["axes"]
+    attributes = {"axes": axes, "keepdims": node.keep_dims, "noop_with_empty_axes": may_be_none or None}
+    if type(node) in _LOGICAL and (g.opset < 20 or g.target.source_opset is None):
+        # Of no elements, the least is positive and the greatest negative.
+        extreme = g.op(op_type, g.cast(node.data, et.f32), **attributes)
+        return g.op("Greater", extreme, ops.Constant(0, et.f32))
+    return computed(g, op_type, [node.data], node.output(), **attributes)
+
+
+@emitter(ops.ReduceProd)
+def size(g: Builder, node: ops.ReduceProd) -> Emitted:
+    shape = node.data.node
+    if isinstance(shape, ops.ShapeOf) and shape.output_type is et.i64 and node.output().rank == 0:
+        return g.op("Size", shape.data)
+    return None
+
+
+@emitter(ops.ReduceMean, ops.ReduceMax)
+def global_pool(g: Builder, node: Reduction) -> Emitted:
+    """Runtimes keep their blocked layouts across a pool. It takes no empty image, though."""
+    shape, is_mean = node.data.partial_shape, isinstance(node, ops.ReduceMean)
+    if (shape.rank or 0) < 4 or not node.keep_dims or node.reduced_axes != list(range(2, len(shape))):
+        return None
+    needed = shape[1:2] if is_mean else shape[1:]  # ONNX leaves the mean of nothing undefined.
+    if node.data.element_type not in (et.f16, et.f32) or any(size.min == 0 for size in needed):
+        return None
+    return g.op("GlobalAveragePool" if is_mean else "GlobalMaxPool", node.data)

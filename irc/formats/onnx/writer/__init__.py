@@ -1,0 +1,143 @@
+"""Writes a Function as an ONNX model, in as few nodes as the opset allows."""
+
+import importlib
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from irc.core.errors import IrcError
+from irc.core.function import Function
+from irc.core.shape import PartialShape
+from irc.formats.files import replacing
+from irc.formats.onnx import origin
+from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto, subgraphs
+from irc.formats.onnx.writer.builder import Builder, Target
+from irc.formats.onnx.writer.draft import Draft
+from irc.formats.onnx.writer.encoding import Encoder
+from irc.formats.onnx.writer.versions import DEFAULT_OPSET, least_ir_version
+from irc.formats.onnx.writer.wire import Rope
+
+_PROTOBUF_LIMIT = 2**31 - 1
+
+
+def write(
+    function: Function,
+    path: str | os.PathLike[str],
+    *,
+    opset: int | None = None,
+    external_data: bool | None = None,
+) -> None:
+    """Write `function`, which stays as it is. The opset is by default the source's, or else 21.
+
+    With `external_data`, weights go to a file named like the model plus `.data`. By default they do
+    when the source's did, or when the model would be past protobuf's limit.
+    """
+    path = Path(path)
+    data_path = path.with_name(f"{path.name}.data")
+    is_external = _info(function).get("external_data", False) if external_data is None else external_data
+    model, data = _encoded(function, opset, data_path.name if is_external else None)
+    if model.size > _PROTOBUF_LIMIT and external_data is None:
+        model, data = _encoded(function, opset, data_path.name)
+    _check_size(model)
+    contents = {data_path: data, path: model} if data.size else {path: model}
+    with replacing(*contents) as streams:
+        for stream, rope in zip(streams, contents.values(), strict=True):
+            stream.writelines(rope.blocks())
+
+
+def to_model(function: Function, *, opset: int | None = None) -> ModelProto:
+    """What `write` would write, in memory and with its weights."""
+    model, _ = _encoded(function, opset, None)
+    _check_size(model)
+    return ModelProto.FromString(b"".join(model.blocks()))
+
+
+def _check_size(model: Rope) -> None:
+    if model.size > _PROTOBUF_LIMIT:
+        raise IrcError(f"{model.size} bytes are past protobuf's limit of 2 GiB; write with external data")
+
+
+def _info(function: Function) -> origin.ModelInfo:
+    info: origin.ModelInfo = function.metadata.get(origin.KEY, {})
+    return info
+
+
+def _encoded(function: Function, opset: int | None, location: str | None) -> tuple[Rope, Rope]:
+    """The model, and the external data."""
+    info = _info(function)
+    functions = [origin.decode(FunctionProto, text) for text in info.get("functions", [])]
+    source_opset = info.get("opsets", {}).get("")
+    target = Target(
+        (source_opset or DEFAULT_OPSET) if opset is None else opset,
+        source_opset,
+        frozenset((local.domain, local.name) for local in functions),
+    )
+    encoder = Encoder(function, _drafted(function, target), location)
+    model = origin.decode(ModelProto, info.get("rest", ""))
+    head = GraphProto(doc_string=info.get("graph_doc_string"))
+    head.MergeFrom(model.graph)
+    model.ClearField("graph")
+    for key, value in info.get("graph_metadata_props", {}).items():
+        head.metadata_props.add(key=key, value=value)
+    graph = encoder.main_graph(head)
+    model.functions.extend(_called(functions, encoder.restored))
+    _describe(model, function, target, encoder.restored)
+    rope = Rope(model.SerializeToString(deterministic=True))
+    return rope.append(ModelProto.GRAPH_FIELD_NUMBER, graph), encoder.data
+
+
+def _drafted(function: Function, target: Target) -> Draft:
+    importlib.import_module("irc.formats.onnx.emitters")  # They import this package.
+    if target.opset == target.source_opset:
+        main = Builder(function.name, target).build(function, len(function.parameters))
+        main.all_operations()
+        return main
+    from irc.formats.onnx.writer import schemas
+
+    schemas.check_opset(target.opset)
+    main = Builder(function.name, target).build(function, len(function.parameters))
+    for operation in main.all_operations():
+        schemas.check_types(operation, target.opset)
+    return main
+
+
+def _describe(model: ModelProto, function: Function, target: Target, restored: Sequence[NodeProto]) -> None:
+    from irc import __version__
+
+    info = _info(function) or origin.ModelInfo(producer_name="irc", producer_version=__version__)
+    needed = least_ir_version(target.opset)
+    stored = info.get("ir_version", needed)
+    model.ir_version = max(stored, 4 if target.opset == target.source_opset else needed)
+    for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
+        if field in info:
+            setattr(model, field, info.get(field))
+    opsets = info.get("opsets", {}) | {"": target.opset}
+    for domain in [node.domain for node in restored if node.domain != "ai.onnx"]:
+        opsets.setdefault(domain, 1)
+    for domain, version in opsets.items():
+        model.opset_import.add(domain=domain, version=version)
+    properties = dict(info.get("metadata_props", {}))
+    if bounded := {
+        p.name: str(p.shape) for p in function.parameters if p.shape.rank and _has_bounds(p.shape)
+    }:
+        properties[origin.BOUNDS_PROPERTY] = json.dumps(bounded)
+    for key, value in properties.items():
+        model.metadata_props.add(key=key, value=value)
+
+
+def _has_bounds(shape: PartialShape) -> bool:
+    return any(not size.is_static and (size.min, size.max) != (0, math.inf) for size in shape)
+
+
+def _called(functions: Sequence[FunctionProto], nodes: Sequence[NodeProto]) -> Iterator[FunctionProto]:
+    """The local functions that `nodes` call, directly or not, in their order."""
+    unused = {(local.domain, local.name, local.overload): local for local in functions}
+    pending = list(nodes) if functions else []
+    while pending:
+        node = pending.pop()
+        pending += [inner for graph in subgraphs(node) for inner in graph.node]
+        if local := unused.pop((node.domain, node.op_type, node.overload), None):
+            pending += local.node
+    return (local for local in functions if (local.domain, local.name, local.overload) not in unused)

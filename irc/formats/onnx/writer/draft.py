@@ -1,0 +1,96 @@
+"""ONNX graphs under construction: values and operations that have no final names yet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from irc.core.element_type import Array
+from irc.core.errors import UnsupportedError
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.formats.onnx.origin import Origin
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A value of `graph`: an operation's output, an initializer with its `array`, or an input."""
+
+    graph: Draft
+    producer: Operation | None = None
+    array: Array | None = None
+    known: Output | None = None
+    """The irc value that it equals, and so has the type of."""
+    hint: str = ""
+    name: str = ""
+
+
+@dataclass(eq=False, slots=True)
+class Operation:
+    """A node. Outputs past the first `required` are left out when nothing reads them."""
+
+    op_type: str
+    inputs: list[Slot | None]
+    attributes: dict[str, Any]
+    required: int = 1
+    outputs: list[Slot] = field(default_factory=list)
+    source: Node | None = None
+    """The irc node whose name and notes it carries."""
+    origin: Origin | None = None
+    """Stands for the op type and attributes of a Call or an Opaque node."""
+    refusal: str = ""
+    """Why it cannot be written. That is an error only if it turns out to be needed."""
+
+    @property
+    def subgraphs(self) -> list[Draft]:
+        return [value for value in self.attributes.values() if isinstance(value, Draft)]
+
+
+@dataclass(eq=False)
+class Draft:
+    """A graph. Emitters add operations freely, and `finish` keeps those that the outputs need."""
+
+    name: str
+    inputs: list[Slot] = field(default_factory=list)
+    outputs: list[Slot] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
+    initializers: list[Slot] = field(default_factory=list)
+    captures: list[Slot] = field(default_factory=list)
+
+    def finish(self, outputs: Sequence[Slot], effects: Sequence[Slot] = ()) -> None:
+        self.outputs = list(outputs)
+        reached: set[Slot] = set()
+        entered: set[Operation] = set()
+        pending: list[Slot | Operation] = [*outputs, *effects][::-1]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Operation):
+                self.operations.append(item)
+            elif item not in reached:
+                reached.add(item)
+                if item.graph is not self:
+                    self.captures.append(item)
+                elif item.array is not None:
+                    self.initializers.append(item)
+                elif (producer := item.producer) and producer not in entered:
+                    entered.add(producer)
+                    captured = [slot for graph in producer.subgraphs for slot in graph.captures]
+                    pending += [producer, *captured[::-1], *filter(None, producer.inputs[::-1])]
+        for operation in self.operations:
+            while len(operation.outputs) > operation.required and operation.outputs[-1] not in reached:
+                operation.outputs.pop()
+
+    def graphs(self) -> Iterator[Draft]:
+        """This graph and all those within it, outer ones first."""
+        yield self
+        for operation in self.operations:
+            for graph in operation.subgraphs:
+                yield from graph.graphs()
+
+    def all_operations(self) -> list[Operation]:
+        """Those of this graph and all within it. It is an error if one cannot be written."""
+        found = [operation for graph in self.graphs() for operation in graph.operations]
+        if refusal := next((operation.refusal for operation in found if operation.refusal), ""):
+            raise UnsupportedError(refusal)
+        return found

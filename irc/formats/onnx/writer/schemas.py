@@ -1,0 +1,58 @@
+"""Checks against ONNX's own schemas. They are slow to load, so only a change of opset needs them."""
+
+from typing import Any
+
+import onnx.defs
+
+from irc.core.errors import IrcError, UnsupportedError
+from irc.formats.onnx.protos import NodeProto, subgraphs
+from irc.formats.onnx.types import type_proto
+from irc.formats.onnx.writer.draft import Operation
+from irc.formats.onnx.writer.versions import OLDEST_OPSET
+
+# Versions at which an op's meaning changed while its inputs and attributes did not.
+_SILENT_CHANGES = {"AveragePool": 22, "MaxPool": 22, "LpPool": 22, "Scatter": 11, "Upsample": 10}
+
+
+def check_opset(opset: int) -> None:
+    newest = onnx.defs.onnx_opset_version()
+    if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= newest:
+        raise IrcError(f"the opset must be in {OLDEST_OPSET}..{newest}, not {opset!r}")
+
+
+def carries_over(node: NodeProto, source: int, target: int) -> bool:
+    """Does a node of one opset mean the same in another, with all in its subgraphs?"""
+    inner = [inner for graph in subgraphs(node) for inner in graph.node]
+    if not all(carries_over(other, source, target) for other in inner):
+        return False
+    if node.domain not in ("", "ai.onnx"):
+        return True
+    if not (onnx.defs.has(node.op_type, source) and onnx.defs.has(node.op_type, target)):
+        return False
+    if min(source, target) < _SILENT_CHANGES.get(node.op_type, 0) <= max(source, target):
+        return False
+    old, new = (onnx.defs.get_schema(node.op_type, opset) for opset in (source, target))
+    return old.since_version == new.since_version or _signature(old) == _signature(new)
+
+
+def _signature(schema: onnx.defs.OpSchema) -> Any:
+    ports = [[(port.name, port.option) for port in side] for side in (schema.inputs, schema.outputs)]
+    defaults = {name: field.default_value.SerializeToString() for name, field in schema.attributes.items()}
+    return ports, defaults, schema.deprecated
+
+
+def check_types(operation: Operation, opset: int) -> None:
+    """Refuse an operation that is given an element type which it does not take in this opset."""
+    if not onnx.defs.has(operation.op_type, opset) or (operation.origin and operation.origin["domain"]):
+        return
+    schema = onnx.defs.get_schema(operation.op_type, opset)
+    given = iter(operation.inputs)
+    is_given = operation.origin["inputs"] if operation.origin else [True] * len(operation.inputs)
+    for index, slot in enumerate([next(given) if present else None for present in is_given]):
+        if slot and slot.known and (code := type_proto(slot.known.element_type).tensor_type.elem_type):
+            port = schema.inputs[min(index, len(schema.inputs) - 1)]
+            if f"tensor({onnx.TensorProto.DataType.Name(code).lower()})" not in port.types:
+                raise UnsupportedError(
+                    f"{operation.source or slot.known.node!r}: {operation.op_type} does not take "
+                    f"{slot.known.element_type} in ONNX opset {opset}"
+                )

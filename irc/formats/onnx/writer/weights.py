@@ -1,0 +1,81 @@
+"""Tensors' bytes: comparing and streaming them without holding more than a block in memory."""
+
+import hashlib
+import mmap
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from irc.core.element_type import Array, ElementType
+
+T = TypeVar("T")
+
+SMALL_BYTES = 1024
+_BLOCK_ELEMENTS = 1 << 19
+_SAMPLES = 8
+
+
+def stored_size(array: Array) -> int:
+    return -(-array.size * ElementType.of(array.dtype).bitwidth // 8)
+
+
+def blocks(array: Array) -> Iterator[Any]:
+    """The tensor's `raw_data` in pieces. Pages of a mapped file are given back after each."""
+    flat, bits = array.reshape(-1), ElementType.of(array.dtype).bitwidth
+    for start in range(0, flat.size, _BLOCK_ELEMENTS):
+        block = np.ascontiguousarray(flat[start : start + _BLOCK_ELEMENTS]).view(np.uint8)
+        yield (block if bits >= 8 else _packed(block, bits)).data
+        _release(array)
+
+
+def _packed(items: Array, bits: int) -> Array:
+    """Several elements in each byte, the first in the lowest bits."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    rows = np.pad(items & (1 << bits) - 1, (0, -items.size % shifts.size)).reshape(-1, shifts.size)
+    return np.asarray(np.bitwise_or.reduce(rows << shifts, axis=1))
+
+
+def _release(array: Array) -> None:
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    # A writable private mapping would lose its changes.
+    if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)
+
+
+class ByContent(Generic[T]):
+    """One item for each distinct tensor. A large one is read whole only if a sample of it recurs."""
+
+    def __init__(self, make: Callable[[Array], T]) -> None:
+        self._make = make
+        self._items: dict[Any, T] = {}
+        self._first: dict[Any, Array] = {}
+        self._digests: dict[int, tuple[Array, bytes]] = {}
+
+    def __getitem__(self, array: Array) -> T:
+        key = self._key(array)
+        if key not in self._items:
+            self._items[key] = self._make(array)
+        return self._items[key]
+
+    def _key(self, array: Array) -> Any:
+        if array.dtype == object:
+            return array.shape, tuple(array.flat)
+        if array.nbytes <= SMALL_BYTES:
+            return array.dtype, array.shape, array.tobytes()
+        sample = array.dtype, array.shape, array.flat[:: array.size // _SAMPLES + 1].tobytes()
+        _release(array)
+        first = self._first.setdefault(sample, array)
+        if first is array or self._digest(first) == self._digest(array):
+            return sample
+        return sample, self._digest(array)
+
+    def _digest(self, array: Array) -> bytes:
+        if id(array) not in self._digests:
+            digest = hashlib.sha256()
+            for block in blocks(array):
+                digest.update(block)
+            self._digests[id(array)] = array, digest.digest()
+        return self._digests[id(array)][1]

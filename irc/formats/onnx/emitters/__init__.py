@@ -5,5 +5,8 @@ Emitters that are registered later are tried first, so the modules with fused fo
 
 import importlib
 
-for _family in ("control", "elementwise", "movement", "reduction", "matmul"):
+for _family in (
+    "control", "elementwise", "movement", "reduction", "indexing", "random", "activations", "quantization",
+    "resize", "recurrent", "normalization", "matmul", "windows",
+):  # fmt: skip
     importlib.import_module(f"{__name__}.{_family}")

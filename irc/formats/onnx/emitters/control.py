@@ -2,7 +2,10 @@
 
 from irc import ops
 from irc.core.body import inlined
+from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError
+from irc.core.node import Node
+from irc.core.symint import INT64_MAX
 from irc.formats.onnx import origin
 from irc.formats.onnx.protos import NodeProto
 from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
@@ -22,6 +25,28 @@ def branch(g: Builder, node: ops.If) -> Emitted:
     return g.multiple(
         "If", len(node.outputs), node.condition, then_branch=then_branch, else_branch=else_branch
     )
+
+
+@emitter(ops.Loop)
+def loop(g: Builder, node: ops.Loop) -> Emitted:
+    """To ONNX a trip count of -1 means no iteration, and one that is left out no limit."""
+    if node.failure:
+        raise UnsupportedError(f"its body is not valid: {node.failure}")
+    count, limits = node.trip_count, node.trip_count.bounds()
+    if isinstance(count.node, ops.Maximum) and count.node.b.ints() == [0] and count.node.b.rank == 0:
+        count = count.node.a
+    elif limits.contains(-1):
+        count = ops.Convert(count, i64).output()
+        count = ops.Select(ops.Equal(count, -1), INT64_MAX, count).output()
+    carried, invariant = node.values[: node.carried], node.values[node.carried :]
+    trips = None if limits == -1 else g.cast(count, i64)
+    body = g.body(node.body, 2 + node.carried, invariant)
+    return g.multiple("Loop", len(node.outputs), trips, node.condition, *carried, body=body)
+
+
+@emitter(ops.ReadValue, ops.Assign)
+def state(g: Builder, node: Node) -> Emitted:
+    raise UnsupportedError("an ONNX model keeps no state between runs")
 
 
 @emitter(ops.Call, ops.Opaque)

@@ -8,6 +8,7 @@ from irc import ops
 from irc.core import element_type as et
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
+from irc.core.output import Output
 from irc.formats.onnx.emitters.common import (
     absorbable,
     computed,
@@ -32,7 +33,7 @@ _OP_TYPES: dict[type[Node], str] = {kind: kind.type_info.name for kind in _SAME_
     ops.Power: "Pow", ops.Maximum: "Max", ops.Minimum: "Min", ops.LessEqual: "LessOrEqual",
     ops.GreaterEqual: "GreaterOrEqual", ops.LogicalAnd: "And", ops.LogicalOr: "Or", ops.LogicalXor: "Xor",
 }  # fmt: skip
-_LONGEST_VARIADIC = 16
+_LONGEST_VARIADIC = 64  # Each step copies the inputs so far.
 _FLOAT8 = (et.f8e4m3, et.f8e4m3fnuz, et.f8e5m2, et.f8e5m2fnuz, et.f8e8m0)
 
 
@@ -99,12 +100,43 @@ def extremum(g: Builder, node: ops.Maximum | ops.Minimum) -> Emitted:
         a_wins = node.a > node.b if isinstance(node, ops.Maximum) else node.a < node.b
         return ops.Select(a_wins, node.a, node.b)
     above = g.slot(node.a).producer
-    if absorbable(node.a, type(node)) and above and above.op_type == op_type:
-        return g.op(op_type, *above.inputs, node.b) if len(above.inputs) < _LONGEST_VARIADIC else None
+    is_open = above is not None and above.op_type == op_type and len(above.inputs) < _LONGEST_VARIADIC
+    if above and is_open and absorbable(node.a, type(node)):
+        return g.op(op_type, *above.inputs, node.b)
     return computed(g, op_type, node.inputs, node.output())
 
 
+@emitter(ops.Minimum)
+def clip(g: Builder, node: ops.Minimum) -> Emitted:
+    """Clip does not pass on a limit that is NaN, so limits are constant or come from a Clip."""
+    raised = absorbable(node.a, ops.Maximum)
+    if not raised or raised.b.rank != 0 or node.b.rank != 0:
+        return None
+    limits = raised.b.constant, node.b.constant
+    is_safe = all(limit is not None and limit == limit for limit in limits) or _is_part(g, node.a)
+    if not is_safe or g.opset < (12 if node.a.element_type.is_integer else 11):
+        return None
+    return computed(g, "Clip", [raised.a, raised.b, node.b], node.output())
+
+
+def _is_part(g: Builder, value: Output) -> bool:
+    """Is it a step within one of the source's ops? Those alone have no name."""
+    return g.target.source_opset is not None and value.node.function is not None and not value.names
+
+
 # Arithmetic.
+
+
+@emitter(ops.Add)
+def variadic_sum(g: Builder, node: ops.Add) -> Emitted:
+    """Only where the source had one, since runtimes' fusions look for Add."""
+    first, above = absorbable(node.a, ops.Add), g.slot(node.a).producer
+    if not (first and above and above.op_type in ("Add", "Sum") and _is_part(g, node.a)):
+        return None
+    fits = g.opset >= 8 or all(v.partial_shape.same_as(node.b.partial_shape) for v in first.inputs)
+    if fits and node.a.element_type.is_float and len(above.inputs) < _LONGEST_VARIADIC:
+        return g.op("Sum", *above.inputs, node.b)
+    return None
 
 
 @emitter(ops.Negative)

@@ -42,5 +42,10 @@ def gemm(g: Builder, node: ops.Add) -> Emitted:
         product = absorbable(value, ops.MatMul)
         fits = product and node.output().partial_shape.same_as(value.partial_shape)
         if product and fits and (made := _gemm(g, product, bias)):
-            return made
+            return g.named_after(product, made)
     return None
+
+
+@emitter(ops.Einsum)
+def einsum(g: Builder, node: ops.Einsum) -> Emitted:
+    return g.op("Einsum", *node.values, equation=node.equation)

@@ -97,7 +97,7 @@ def unsqueeze(g: Builder, node: ops.Unsqueeze) -> Emitted:
 @emitter(ops.Transpose)
 def transpose(g: Builder, node: ops.Transpose) -> Emitted:
     order = g.fixed(node.order, "the order of axes").tolist()
-    return g.op("Transpose", node.data, perm=order or None)
+    return transposed(g, node.data, order) if order else g.op("Transpose", node.data)
 
 
 # Growing.

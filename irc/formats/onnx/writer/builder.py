@@ -114,6 +114,13 @@ class Builder:
         operation.outputs = [Slot(self.graph, operation) for _ in range(count)]
         return operation.outputs
 
+    @staticmethod
+    def named_after(node: Node, made: Slot) -> Slot:
+        """Give a fused operation the name of the node that does its main work."""
+        if made.producer and node.name:
+            made.producer.source = node
+        return made
+
     def slot(self, value: Operand) -> Slot:
         """The slot that holds `value`, which is lowered first if it is detached."""
         if isinstance(value, Slot):

@@ -10,9 +10,6 @@ from irc.formats.onnx.types import type_proto
 from irc.formats.onnx.writer.draft import Operation
 from irc.formats.onnx.writer.versions import OLDEST_OPSET
 
-# Versions at which an op's meaning changed while its inputs and attributes did not.
-_SILENT_CHANGES = {"AveragePool": 22, "MaxPool": 22, "LpPool": 22, "Scatter": 11, "Upsample": 10}
-
 
 def check_opset(opset: int) -> None:
     newest = onnx.defs.onnx_opset_version()
@@ -28,8 +25,6 @@ def carries_over(node: NodeProto, source: int, target: int) -> bool:
     if node.domain not in ("", "ai.onnx"):
         return True
     if not (onnx.defs.has(node.op_type, source) and onnx.defs.has(node.op_type, target)):
-        return False
-    if min(source, target) < _SILENT_CHANGES.get(node.op_type, 0) <= max(source, target):
         return False
     old, new = (onnx.defs.get_schema(node.op_type, opset) for opset in (source, target))
     return old.since_version == new.since_version or _signature(old) == _signature(new)

@@ -1,0 +1,64 @@
+"""Quantization."""
+
+from typing import Any
+
+import numpy as np
+
+from irc import ops
+from irc.core import element_type as et
+from irc.core.errors import UnsupportedError
+from irc.formats.onnx.types import DATA_TYPES
+from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
+from irc.ops.nn.quantization import Affine
+
+
+def _spread(g: Builder, node: Affine) -> dict[str, Any]:
+    """The attributes that say how the scale lies along the data."""
+    if node.block_size:
+        g.require(21, "quantization in blocks")
+    if node.scale.rank is not None and not node.scale.partial_shape.size.compatible(1):
+        g.require(13, "quantization along an axis")
+    if node.scale.element_type is not et.f32:
+        g.require(19, f"scales of {node.scale.element_type}")
+    return {
+        "axis": node.axis if g.opset >= 13 and node.axis != 1 else None,
+        "block_size": node.block_size or None,
+    }
+
+
+@emitter(ops.QuantizeLinear)
+def quantize(g: Builder, node: ops.QuantizeLinear) -> Emitted:
+    kind, attributes = node.output().element_type, _spread(g, node)
+    if kind.bitwidth > 16 or (kind.bitwidth == 16 and (kind.is_float or g.opset < 21)):
+        raise UnsupportedError(f"QuantizeLinear does not give {kind}")
+    zero_point: Operand | None = node.zero_point
+    if zero_point is None and kind is not et.u8:
+        if g.opset >= 21:
+            attributes["output_dtype"] = DATA_TYPES[kind]
+        else:
+            zero_point = ops.Broadcast(np.zeros((), kind.dtype), ops.ShapeOf(node.scale))
+    saturate = 0 if kind.is_float and not node.saturate else None
+    return g.op("QuantizeLinear", node.data, node.scale, zero_point, saturate=saturate, **attributes)
+
+
+@emitter(ops.DequantizeLinear)
+def dequantize(g: Builder, node: ops.DequantizeLinear) -> Emitted:
+    kind, attributes = node.output().element_type, _spread(g, node)
+    if node.data.element_type.bitwidth == 16:
+        g.require(21, f"DequantizeLinear of {node.data.element_type}")
+    if kind is not node.scale.element_type:
+        g.require(23, "output_dtype")
+        attributes["output_dtype"] = DATA_TYPES[kind]
+    return g.op("DequantizeLinear", *node.inputs, **attributes)
+
+
+@emitter(ops.DynamicQuantizeLinear)
+def dynamic_quantize(g: Builder, node: ops.DynamicQuantizeLinear) -> Emitted:
+    return g.multiple("DynamicQuantizeLinear", 3, node.data) if node.data.element_type is et.f32 else None
+
+
+@emitter(ops.MatMulInteger)
+def integer_matmul(g: Builder, node: ops.MatMulInteger) -> Emitted:
+    if not {node.a.element_type, node.b.element_type} <= {et.i8, et.u8}:
+        return None
+    return g.op("MatMulInteger", node.a, node.b, node.a_zero_point, node.b_zero_point)

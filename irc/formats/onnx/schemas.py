@@ -1,6 +1,7 @@
 """What the installed onnx package knows about an op. Importing this module is slow."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 
@@ -10,7 +11,8 @@ from irc.formats.onnx.protos import FunctionProto, NodeProto, TypeProto
 from irc.formats.onnx.types import type_proto
 
 
-def _schema(node: NodeProto, opset: int) -> onnx.defs.OpSchema | None:
+def _schema(node: NodeProto, opset: int) -> Any:
+    """An OpSchema, whose stubs lack half of its members, or None."""
     if not node.domain and opset > onnx.defs.onnx_opset_version():
         return None
     try:
@@ -33,25 +35,32 @@ def function_body(node: NodeProto, opset: int, inputs: Sequence[Output | None]) 
     for attribute in node.attribute:
         if attribute.name not in schema.attributes:
             raise UnsupportedError(f"the attribute {attribute.name} is not supported")
-    defaults = [spec.default_value for spec in schema.attributes.values() if spec.default_value.name]
-    described: object = schema
+    # Sizes change when the model is reshaped, so a body gets to see them only if it must.
+    for with_sizes in (False, True):
+        function = _built(schema, node, opset, [_type_of(value, with_sizes) for value in inputs])
+        if function.node:
+            defaults = (spec.default_value for spec in schema.attributes.values())
+            function.attribute_proto.extend(default for default in defaults if default.name)
+            return function
+    raise UnsupportedError("the standard has no function body for these inputs and attributes")
+
+
+def _built(schema: Any, node: NodeProto, opset: int, types: Sequence[TypeProto]) -> FunctionProto:
+    def fitting(versions: Sequence[int]) -> int:
+        return max((version for version in versions if version <= opset), default=min(versions))
+
     if schema.has_function:
-        versions, build = "function_opset_versions", "get_function_with_opset_version"
-        context = []
-    else:
-        versions = "context_dependent_function_opset_versions"
-        build = "get_context_dependent_function_with_opset_version"
-        context = [node.SerializeToString(), [_type_of(value).SerializeToString() for value in inputs]]
-    known = getattr(described, versions)
-    version = max((version for version in known if version <= opset), default=min(known))
+        return FunctionProto.FromString(
+            schema.get_function_with_opset_version(fitting(schema.function_opset_versions))
+        )
+    version = fitting(schema.context_dependent_function_opset_versions)
+    context = node.SerializeToString(), [proto.SerializeToString() for proto in types]
     try:
-        function = FunctionProto.FromString(getattr(described, build)(version, *context))
-    except Exception as error:  # The bindings raise whatever the builder in C++ threw.
-        raise UnsupportedError(f"its function body cannot be built: {error}") from None
-    if not function.node:
-        raise UnsupportedError("the standard has no function body for these inputs and attributes")
-    function.attribute_proto.extend(defaults)
-    return function
+        return FunctionProto.FromString(
+            schema.get_context_dependent_function_with_opset_version(version, *context)
+        )
+    except Exception:  # The bindings raise whatever the builder in C++ threw.
+        return FunctionProto()
 
 
 def output_types(
@@ -69,11 +78,10 @@ def output_types(
         return {}
 
 
-def _type_of(value: Output | None) -> TypeProto:
-    """The type with its rank but no sizes, which change when the model is reshaped."""
+def _type_of(value: Output | None, with_sizes: bool = False) -> TypeProto:
     proto = TypeProto() if value is None else type_proto(value.element_type)
     if value is not None and value.rank is not None and proto.HasField("tensor_type"):
         proto.tensor_type.shape.SetInParent()
-        for _ in range(value.rank):
-            proto.tensor_type.shape.dim.add()
+        for size in value.partial_shape:
+            proto.tensor_type.shape.dim.add(dim_value=int(size) if with_sizes and size.is_static else None)
     return proto

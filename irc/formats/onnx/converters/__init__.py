@@ -14,6 +14,8 @@ from irc.formats.onnx.converters import (  # noqa: F401
     resize,
     sequences,
     shapes,
+    signal,
+    vision,
 )
 from irc.formats.onnx.converters.registry import NEWEST_OPSET, Items, Whole, converted_ops, find_converter
 

@@ -28,8 +28,9 @@ _UNARY: dict[str, Callable[[Output], Node]] = {
 _BINARY: dict[str, Callable[[Output, Output], Node]] = {
     "Add": ops.Add, "And": ops.LogicalAnd, "BitwiseAnd": ops.BitwiseAnd, "BitwiseOr": ops.BitwiseOr,
     "BitwiseXor": ops.BitwiseXor, "Div": functools.partial(ops.Divide, pythondiv=False), "Equal": ops.Equal,
-    "Greater": ops.Greater, "GreaterOrEqual": ops.GreaterEqual, "Less": ops.Less, "LessOrEqual": ops.LessEqual,
-    "MatMul": ops.MatMul, "Mul": ops.Multiply, "Or": ops.LogicalOr, "Sub": ops.Subtract, "Xor": ops.LogicalXor,
+    "Greater": ops.Greater, "GreaterOrEqual": ops.GreaterEqual, "Less": ops.Less,
+    "LessOrEqual": ops.LessEqual, "MatMul": ops.MatMul, "Mul": ops.Multiply, "Or": ops.LogicalOr,
+    "Sub": ops.Subtract, "Xor": ops.LogicalXor,
 }  # fmt: skip
 _VARIADIC: dict[str, Callable[[Made, Made], Made]] = {"Max": ops.Maximum, "Min": ops.Minimum, "Sum": ops.Add}
 _SATURATING = (et.f8e4m3, et.f8e4m3fnuz, et.f8e5m2, et.f8e5m2fnuz)

@@ -11,12 +11,15 @@ from irc.formats.onnx.converters.common import (
     arange,
     cast,
     chosen,
+    like,
     normal_axis,
     rank_of,
     reshape,
     scalar,
     size,
     sizes,
+    type_of,
+    wide,
 )
 from irc.formats.onnx.converters.registry import Whole, converter
 
@@ -42,7 +45,9 @@ def gather_nd(data: Output, indices: Output, *, batch_dims: int = 0) -> Made:
 @converter("ScatterElements")
 def scatter_elements(
     data: Output, indices: Output, updates: Output, *, axis: int = 0, reduction: str = "none"
-) -> Made:
+) -> Made | Whole:
+    if reduction == "mean":
+        return Whole(ops.ScatterElementsUpdate(data, indices, updates, axis, "mean"))
     return ops.ScatterElementsUpdate(
         data, indices, updates, axis, chosen("reduction", reduction, _REDUCTIONS)
     )
@@ -50,6 +55,11 @@ def scatter_elements(
 
 @converter("ScatterND")
 def scatter_nd(data: Output, indices: Output, updates: Output, *, reduction: str = "none") -> Made:
+    if reduction == "mean":
+        kind = i64 if type_of(data).is_integer else type_of(wide(data))
+        totals = ops.ScatterNDUpdate(cast(data, kind), indices, cast(updates, kind), "sum")
+        ones = [ops.Broadcast(like(totals, 1), sizes(value)) for value in (data, updates)]
+        return cast(totals / ops.ScatterNDUpdate(ones[0], indices, ones[1], "sum"), data.element_type)
     return ops.ScatterNDUpdate(data, indices, updates, chosen("reduction", reduction, _REDUCTIONS))
 
 
@@ -88,3 +98,8 @@ def one_hot(indices: Output, depth: Output, values: Output, *, axis: int = -1) -
 @converter("Unique")
 def unique(data: Output, *, axis: int | None = None, sorted: int = 1) -> Whole:
     return Whole(ops.Unique(data, axis, sorted=bool(sorted)))
+
+
+@converter("ReverseSequence")
+def reverse_sequence(data: Output, lengths: Output, *, batch_axis: int = 1, time_axis: int = 0) -> Whole:
+    return Whole(ops.ReverseSequence(data, lengths, batch_axis, time_axis))

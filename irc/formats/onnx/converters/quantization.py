@@ -132,7 +132,8 @@ def quantized_conv(
     rank = rank_of(filters)
     total = conv_integer(
         data, filters, data_zero, filters_zero,
-        auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides,
+        auto_pad=auto_pad, dilations=dilations, group=group,
+        kernel_shape=kernel_shape, pads=pads, strides=strides,
     )  # fmt: skip
     if bias is not None:
         total = total + along(bias, 1, rank)

@@ -4,14 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irc import ops
-from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.onnx.converters.common import Made, chosen, joined, length_of, like, sizes, sliced
-from irc.formats.onnx.converters.registry import Strings, converter
+from irc.formats.onnx.converters.registry import Floats, Strings, converter
 
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
-_ACTIVATIONS = {"Sigmoid": "sigmoid", "Tanh": "tanh", "Relu": "relu"}
+_ACTIVATIONS: dict[str, Floats] = {
+    "sigmoid": (), "tanh": (), "relu": (), "softsign": (), "softplus": (),
+    "elu": (1.0,), "leakyrelu": (0.01,), "thresholdedrelu": (1.0,),
+    "affine": (1.0, 0.0), "scaledtanh": (1.0, 1.0), "hardsigmoid": (0.2, 0.5),
+}  # fmt: skip
+"""With the defaults of the parameters that each takes."""
 
 
 def _recurrence(
@@ -39,17 +43,25 @@ def _recurrence(
 
 
 def _settings(
-    r: Output, hidden_size: int | None, direction: str, activations: Strings, clip: float
+    r: Output,
+    hidden_size: int | None,
+    direction: str,
+    clip: float,
+    activations: Strings,
+    alphas: Floats,
+    betas: Floats,
 ) -> dict[str, Any]:
-    count = len(activations) // chosen("direction", direction, _DIRECTIONS)
-    if activations[count:] not in ((), activations[:count]):
-        raise UnsupportedError("activations that differ by direction are not supported")
-    named = (
-        {"activations": [chosen("activations", name, _ACTIVATIONS) for name in activations[:count]]}
-        if count
-        else {}
-    )
-    return {"hidden_size": hidden_size or length_of(r, 2), "direction": direction, "clip": clip, **named}
+    """ONNX lists parameters only for the activations that take them, and irc for every one."""
+    chosen("direction", direction, _DIRECTIONS)
+    names = [name.lower() for name in activations]
+    settings = {"hidden_size": hidden_size or length_of(r, 2), "direction": direction, "clip": clip}
+    for index, (key, given) in enumerate({"activations_alpha": alphas, "activations_beta": betas}.items()):
+        rest, by_position = list(given), []
+        for name in names:
+            defaults = chosen("activations", name, _ACTIVATIONS)
+            by_position.append(0.0 if index >= len(defaults) else rest.pop(0) if rest else defaults[index])
+        settings[key] = by_position if any(_ACTIVATIONS[name] for name in names) else []
+    return settings | {"activations": names}
 
 
 def _biases(b: Output | None, w: Output) -> list[Output]:
@@ -76,6 +88,8 @@ def lstm(
     cell: Output | None = None,
     peepholes: Output | None = None,
     *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
     activations: Strings = (),
     clip: float = 0.0,
     direction: str = "forward",
@@ -83,11 +97,10 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> list[Made]:
-    if peepholes is not None or input_forget:
-        raise UnsupportedError("peepholes and input_forget are not supported")
     first, second = _biases(b, w)
     weights = [_in_gate_order(part) for part in (w, r, first + second)]
-    settings = _settings(r, hidden_size, direction, activations, clip)
+    settings = _settings(r, hidden_size, direction, clip, activations, activation_alpha, activation_beta)
+    settings |= {"p": peepholes, "input_forget": bool(input_forget)}
     return _recurrence(ops.LSTMSequence, x, weights, lengths, [hidden, cell], layout, **settings)
 
 
@@ -100,6 +113,8 @@ def gru(
     lengths: Output | None = None,
     hidden: Output | None = None,
     *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
     activations: Strings = (),
     clip: float = 0.0,
     direction: str = "forward",
@@ -107,7 +122,7 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Made]:
-    settings = _settings(r, hidden_size, direction, activations, clip)
+    settings = _settings(r, hidden_size, direction, clip, activations, activation_alpha, activation_beta)
     first, second = _biases(b, w)
     bias = first + second
     if linear_before_reset:
@@ -128,6 +143,8 @@ def rnn(
     lengths: Output | None = None,
     hidden: Output | None = None,
     *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
     activations: Strings = (),
     clip: float = 0.0,
     direction: str = "forward",
@@ -136,5 +153,6 @@ def rnn(
 ) -> list[Made]:
     first, second = _biases(b, w)
     # The schema's default names two activations, whatever the direction.
-    settings = _settings(r, hidden_size, direction, activations[: _DIRECTIONS.get(direction)], clip)
+    activations = activations[: _DIRECTIONS.get(direction)]
+    settings = _settings(r, hidden_size, direction, clip, activations, activation_alpha, activation_beta)
     return _recurrence(ops.RNNSequence, x, [w, r, first + second], lengths, [hidden], layout, **settings)

@@ -1,0 +1,93 @@
+"""Sampling, regions and boxes."""
+
+from typing import Any
+
+from irc import ops
+from irc.core.output import Output
+from irc.formats.onnx.converters.common import chosen, length_of
+from irc.formats.onnx.converters.convolution import window
+from irc.formats.onnx.converters.registry import Ints, Whole, converter
+
+_SAMPLING: dict[str, Any] = {
+    "linear": "bilinear", "bilinear": "bilinear", "cubic": "bicubic", "bicubic": "bicubic",
+    "nearest": "nearest",
+}  # fmt: skip
+_BORDERS: dict[str, Any] = {name: name for name in ("zeros", "border", "reflection")}
+_POOLINGS: dict[str, Any] = {"avg": "avg", "max": "corner_max"}
+_ALIGNMENTS: dict[str, Any] = {"half_pixel": "half_pixel_for_nn", "output_half_pixel": "asymmetric"}
+
+
+@converter("GridSample")
+def grid_sample(
+    data: Output, grid: Output, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Whole:
+    modes = chosen("mode", mode, _SAMPLING), chosen("padding_mode", padding_mode, _BORDERS)
+    return Whole(ops.GridSample(data, grid, bool(align_corners), *modes))
+
+
+def _roi_align(default_alignment: str) -> Any:
+    def convert(
+        data: Output,
+        rois: Output,
+        batch_indices: Output,
+        *,
+        coordinate_transformation_mode: str = default_alignment,
+        mode: str = "avg",
+        output_height: int = 1,
+        output_width: int = 1,
+        sampling_ratio: int = 0,
+        spatial_scale: float = 1.0,
+    ) -> Whole:
+        alignment = chosen("coordinate_transformation_mode", coordinate_transformation_mode, _ALIGNMENTS)
+        bins = output_height, output_width, sampling_ratio
+        return Whole(
+            ops.ROIAlign(
+                data, rois, batch_indices, *bins, spatial_scale, chosen("mode", mode, _POOLINGS), alignment
+            )
+        )
+
+    return convert
+
+
+converter("RoiAlign")(_roi_align("output_half_pixel"))
+converter("RoiAlign", since=16)(_roi_align("half_pixel"))
+
+
+@converter("MaxRoiPool")
+def max_roi_pool(data: Output, rois: Output, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Whole:
+    height, width = pooled_shape
+    return Whole(ops.ROIPooling(data, rois, height, width, spatial_scale))
+
+
+@converter("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Output,
+    scores: Output,
+    most: Output | None = None,
+    iou_threshold: Output | None = None,
+    score_threshold: Output | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Whole:
+    """Without a threshold every score counts, and not only those above 0."""
+    lowest = ops.Constant(float("-inf")) if score_threshold is None else score_threshold
+    limits = (0 if most is None else most), (0.0 if iou_threshold is None else iou_threshold), lowest
+    encoding: Any = "center" if center_point_box else "corner"
+    return Whole(
+        ops.NonMaxSuppression(boxes, scores, *limits, box_encoding=encoding, sort_result_descending=False)
+    )
+
+
+@converter("Col2Im")
+def columns_to_image(
+    data: Output,
+    image_shape: Output,
+    block_shape: Output,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Whole:
+    attributes = window(length_of(image_shape), strides, dilations, pads)
+    del attributes["auto_pad"]
+    return Whole(ops.Col2Im(data, image_shape, block_shape, **attributes))

@@ -16,6 +16,8 @@ from irc.core.evaluator import evaluate_outputs
 from irc.core.shape import PartialShape
 from irc.ops.opsets import first_opset
 
+_SPELLINGS = {"exclude_pad": "exclude-pad"}
+
 
 def floats(*shape, seed=0, low=-2.0, high=2.0):
     """Seeded f32 values, which differ from shape to shape."""
@@ -89,6 +91,16 @@ def run_openvino(kind, inputs, attributes):
     return _run_openvino(openvino_model(node, feed), feed)
 
 
+def fold_in_openvino(kind, inputs, attributes):
+    """The result of OpenVINO's own reference kernel, for cases where its CPU plugin departs from it."""
+    from openvino.passes import ConstantFolding, Manager
+
+    model, manager = openvino_model(kind(*inputs, **attributes), {}), Manager()
+    manager.register_pass(ConstantFolding())
+    manager.run_passes(model)
+    return [np.array(result.input_value(0).get_node().data) for result in model.get_results()]
+
+
 def openvino_model(node, feed):
     """The op of the same name, version and attributes. Inputs that are not fed must be constant."""
     import openvino as ov
@@ -97,7 +109,7 @@ def openvino_model(node, feed):
     parameters = {s: ov.op.Parameter(ov.Type(a.dtype), ov.Shape(a.shape)) for s, a in feed.items()}
     sources = [parameters[s] if s in feed else ov.op.Constant(np.array(s.constant)) for s in node.inputs]
     attributes = {
-        name: list(value) if isinstance(value, tuple) else getattr(value, "name", value)
+        _SPELLINGS.get(name, name): list(value) if isinstance(value, tuple) else getattr(value, "name", value)
         for name, value in node.attributes.items()
         if value is not None and not node.attribute_fields[name].is_internal
     }

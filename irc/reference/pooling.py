@@ -30,16 +30,17 @@ def max_positions(x: Array, greatest: Array, sweeps: Sequence[Sweep]) -> Array:
     return found
 
 
-def average_pool(x: Array, sweeps: Sequence[Sweep], *, exclude_pad: bool) -> Array:
-    """The part of a window that rounding up puts past the pads never counts."""
+def average_pool(x: Array, sweeps: Sequence[Sweep], counted: str) -> Array:
+    """Each sum is divided by the number of taps in the "data", in data and "pads", or of "all"."""
     total = np.zeros((*x.shape[:2], *windows.counts(sweeps)), np.float64)
     for view in windows.tap_views(windows.padded(x, sweeps), sweeps):
         total += view
-    counted = []
+    shares = []
     for sweep, size in zip(sweeps, x.shape[2:], strict=True):
-        low, high = (0, size) if exclude_pad else (-int(sweep.before), size + int(sweep.after))
-        counted.append(((low <= sweep.positions()) & (sweep.positions() < high)).sum(axis=1))
-    mean = total / np.maximum(reduce(np.multiply.outer, counted), 1)
+        low, high = (0, size) if counted == "data" else (-int(sweep.before), size + int(sweep.after))
+        at = sweep.positions()
+        shares.append((((low <= at) & (at < high)) | (counted == "all")).sum(axis=1))
+    mean = total / np.maximum(reduce(np.multiply.outer, shares), 1)
     return mean if x.dtype.kind == "f" else np.rint(mean)
 
 

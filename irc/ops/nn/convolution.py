@@ -1,7 +1,7 @@
 """Convolutions: plain, grouped, transposed and deformable."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar
 
 from irc.core import symint
 from irc.core.element_type import FLOAT, NUMBER, Array
@@ -10,13 +10,12 @@ from irc.core.node import Node
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
-from irc.ops.nn.layer import revalidated
 from irc.ops.nn.sliding import AutoPad, Ints, Sliding
 from irc.reference import convolution
 from irc.reference.windows import Sweep
 
 
-class Filtering(Sliding):
+class Filtering(Sliding, kw_only=True):
     """A sliding window whose weights are the input `filters`."""
 
     pads_begin: Ints = ()
@@ -45,9 +44,6 @@ class Filtering(Sliding):
         self.check(self.spatial_rank() not in range(-3, 1), "data must have rank 3 or more")
         shape, first = self.filter_shape, int(self.is_grouped)
         return shape[0] if first else sym(1), shape[first], shape[first + 1]
-
-    def static_sweeps(self, *arrays: Array | None) -> list[Sweep]:
-        return cast(Self, revalidated(self, arrays)).sweeps() or []
 
 
 class ForwardConvolution(Filtering):
@@ -161,7 +157,7 @@ class DeformableConvolutionV1(DeformableBase):
     """Version 8 without a mask, and without blending at the border."""
 
     def upgrade(self) -> Node:
-        return DeformableConvolution(*self.inputs, **self.attributes)
+        return DeformableConvolution(self.data, self.offsets, self.filters, **self.attributes)
 
 
 @op("DeformableConvolution", version=8)

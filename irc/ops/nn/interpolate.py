@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -32,14 +32,17 @@ def scaled_size(size: Dimension, scale: float) -> Dimension:
     numerator, denominator = scale.as_integer_ratio()
     if denominator <= _MAX_EXACT_DENOMINATOR:
         return size * numerator // denominator
-    ends = (size.min, size.max)
-    return Dimension(*(n if n == math.inf else int(np.float32(n) * np.float32(scale)) for n in ends))
+    low, high = (n if n == math.inf else int(np.float32(n) * np.float32(scale)) for n in (size.min, size.max))
+    return Dimension(low, high)
 
 
-class Resizing(Node):
+class OnImage(Node):
+    image: In
+
+
+class Resizing(OnImage, kw_only=True):
     """The image is first padded with zeros. Pads that are left out are 0."""
 
-    image: In
     mode: Literal["nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"] = (
         "nearest"
     )
@@ -54,7 +57,7 @@ class Resizing(Node):
     cube_coeff: float = -0.75
 
 
-class OldInterpolate(Composite):
+class OldInterpolate(Composite, OnImage):
     """An old version, which means what its upgrade means."""
 
     def decompose(self) -> Any:
@@ -65,7 +68,6 @@ class OldInterpolate(Composite):
 class InterpolateV0(OldInterpolate):
     """Version 11 by sizes, with `axes` as an attribute. It has no mode "area"."""
 
-    image: In
     output_shape: Aux
     axes: tuple[int, ...]
     mode: Literal["nearest", "linear", "cubic"] = "nearest"
@@ -191,7 +193,7 @@ class Interpolate(Resizing):
         `shape` is the image's, and `arrays` holds the other inputs in order.
         """
         image = np.broadcast_to(np.zeros((), self.image.element_type.dtype), shape)
-        return cast(Self, revalidated(self, [image, *arrays]))._taps()
+        return revalidated(self, [image, *arrays])._taps()
 
     def _taps(self) -> dict[int, Taps]:
         axes, counts, padded = self.resized_axes or [], self.output().shape, self.padded_sizes()
@@ -229,7 +231,7 @@ class Interpolate(Resizing):
         return taps._replace(outside=(at < 0) | (at > stretch.size - 1)) if crops else taps
 
     def compute(self, image: Array, *arrays: Array | None) -> Array:
-        twin = cast(Self, revalidated(self, [image, *arrays]))
+        twin = revalidated(self, [image, *arrays])
         starts, sizes = [-before for before, _ in twin.pads()], list(map(int, twin.padded_sizes()))
         return resampling.resample(
             windows.framed(image, starts, sizes), twin._taps(), self.extrapolation_value

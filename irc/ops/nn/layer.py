@@ -1,6 +1,7 @@
 """What the layers share: checks of their operands, and small pieces of their decompositions."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from irc.core.element_type import Array, ElementType, dynamic, f32, i64
 from irc.core.fields import In
@@ -9,6 +10,8 @@ from irc.core.output import Output, Value
 from irc.core.shape import PartialShape
 from irc.core.terminals import Constant
 from irc.ops.tensor import Convert, Gather, Range, ShapeOf, Unsqueeze
+
+AnyNode = TypeVar("AnyNode", bound=Node)
 
 
 class Layer(Node):
@@ -36,7 +39,7 @@ def need_scalars(node: Node, *sources: Output | None) -> None:
             node.fail(f"%{source.label} must be a scalar")
 
 
-def revalidated(node: Node, arrays: Sequence[Array | None]) -> Node:
+def revalidated(node: AnyNode, arrays: Sequence[Array | None]) -> AnyNode:
     """A twin of `node` that has checked the shapes of the arrays at hand, and knows its static shapes."""
     twin = node.shallow_copy()
     twin.inputs = [Constant(array).output() for array in arrays if array is not None]
@@ -44,18 +47,15 @@ def revalidated(node: Node, arrays: Sequence[Array | None]) -> Node:
     return twin
 
 
-def converted(value: Value, kind: ElementType) -> Output:
-    source = value.output()  # type: ignore[union-attr]
+def converted(value: Node | Output, kind: ElementType) -> Output:
+    source = value.output()
     return source if kind in (source.element_type, dynamic) else Convert(source, kind).output()
 
 
-def working_type(kind: ElementType) -> ElementType:
-    """The type to compute in: sums of squares overflow floats narrower than f32."""
-    return f32 if kind.is_float and kind.bitwidth < 32 else kind
-
-
 def widened(value: Output) -> Output:
-    return converted(value, working_type(value.element_type))
+    """`value` in a type to compute in: sums of squares overflow floats narrower than f32."""
+    kind = value.element_type
+    return converted(value, f32) if kind.is_float and kind.bitwidth < 32 else value
 
 
 def size_of(value: Output, axis: int) -> Output:

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from irc.core.element_type import FLOAT, Array
 from irc.core.fields import Aux, In, OptionalIn, optional
 from irc.core.node import Node
-from irc.core.output import Output, Value
+from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.ops.nn.layer import Layer, along, axes_from, converted, widened
@@ -31,7 +31,7 @@ class Normalization(Layer):
         if self.data.rank is not None:
             self.normal_axis(axis, self.data.rank)
 
-    def narrowed(self, value: Value) -> Output:
+    def narrowed(self, value: Output) -> Output:
         """A result that was computed in a wider type, in the type of `data`."""
         return converted(value, self.data.element_type)
 

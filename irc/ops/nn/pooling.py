@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self, cast
+from typing import Literal
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from irc.ops.nn.layer import Layer, revalidated
 from irc.ops.nn.sliding import AutoPad, Ints, Sliding
 from irc.ops.tensor import ReduceMean
 from irc.reference import pooling
-from irc.reference.windows import Sweep
 
 
-class Pooling(Sliding):
+class Pooling(Sliding, kw_only=True):
     """Rounding by "ceil" keeps a last, partial window; "ceil_torch" only if it starts in the data."""
 
     pads_begin: Ints = ()
@@ -42,9 +41,6 @@ class Pooling(Sliding):
         self.check(is_new or self.rounding_type != "ceil_torch", "ceil_torch needs version 14")
         shape = self.ranked(self.data, self.spatial_rank() + 2)
         self.set_output_type(0, self.common_type(self.data, kinds=NUMBER), self.swept_shape(shape[1]))
-
-    def static_sweeps(self, data: Array) -> list[Sweep]:
-        return cast(Self, revalidated(self, [data])).sweeps() or []
 
 
 @op("MaxPool", version=1)
@@ -95,7 +91,8 @@ class AveragePooling(Pooling):
     exclude_pad: bool = True
 
     def compute(self, data: Array) -> Array:
-        return pooling.average_pool(data, self.static_sweeps(data), exclude_pad=self.exclude_pad)
+        counted = "data" if self.exclude_pad else "all" if self.rounding_type == "ceil" else "pads"
+        return pooling.average_pool(data, self.static_sweeps(data), counted)
 
 
 @op("AvgPool", version=1)
@@ -110,7 +107,10 @@ class AvgPoolV14(AveragePooling):
 
 @op("AvgPool", version=16)
 class AvgPool(AveragePooling):
-    """The mean of each window. Pads count as zeros unless `exclude_pad`."""
+    """The mean of each window. Pads count as zeros unless `exclude_pad`.
+
+    What a partial window has past the pads counts like them under "ceil", and never under "ceil_torch".
+    """
 
     dilations: Ints = ()
 
@@ -140,12 +140,12 @@ class AdaptiveAvgPool(AdaptivePooling):
     def compute(self, data: Array, output_shape: Array) -> Array:
         return pooling.adaptive_average_pool(data, self.static_sizes(data, output_shape))
 
-    def decompose(self) -> Any:
+    def decompose(self) -> Node | None:
         sizes = self.output_shape.ints()
         if sizes is not None and set(sizes) == {1}:
             return ReduceMean(self.data, list(range(2, len(sizes) + 2)), keep_dims=True)
         kernel = _even_bins(self)
-        return kernel and AvgPool(self.data, strides=kernel, kernel=kernel)
+        return None if kernel is None else AvgPool(self.data, strides=kernel, kernel=kernel)
 
 
 @op("AdaptiveMaxPool", version=8)
@@ -166,7 +166,7 @@ class AdaptiveMaxPool(AdaptivePooling):
         if kernel is None:
             return None
         return MaxPool(
-            self.data, kernel, kernel=kernel, index_element_type=self.index_element_type, axis=2
+            self.data, strides=kernel, kernel=kernel, index_element_type=self.index_element_type, axis=2
         ).outputs
 
 

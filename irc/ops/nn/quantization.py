@@ -12,7 +12,7 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
-from irc.ops.nn.layer import Layer, along, axes_from, converted, size_of, widened
+from irc.ops.nn.layer import Layer, along, axes_from, converted, revalidated, size_of, widened
 from irc.ops.tensor import (
     Clamp,
     Convert,
@@ -37,11 +37,19 @@ def _saturated(value: Node | Output, kind: ElementType) -> Node:
         return Clamp(value, *kind.range)
     import ml_dtypes
 
-    largest = float(ml_dtypes.finfo(kind.dtype).max)
+    largest = float(ml_dtypes.finfo(kind.dtype).max)  # type: ignore[no-untyped-call]
     return Clamp(value, -largest, largest)
 
 
-class Affine(Composite, Layer):
+class CheckedComposite(Composite):
+    """A composite that validates the arrays it is given, since its parts would broadcast them freely."""
+
+    def compute(self, *inputs: Any, **_: Any) -> Any:
+        revalidated(self, inputs)
+        return super().compute(*inputs)
+
+
+class Affine(CheckedComposite, Layer):
     """`scale` and `zero_point` hold one value for the whole tensor, one for each position along `axis`,
     or, with a `block_size`, one for each block of that many elements along it."""
 
@@ -79,10 +87,11 @@ class Affine(Composite, Layer):
         value = converted(source, kind)
         if value.rank == 0:
             return value
-        if value.partial_shape.size == 1:
-            return value if (self.data.rank or 0) >= len(value.partial_shape) else Reshape(value, []).output()
+        rank = self.data.rank
+        if value.partial_shape.size == 1 or (rank is not None and not -rank <= self.axis < rank):
+            return value if value.rank == 1 and rank else Reshape(value, []).output()
         if not self.block_size:
-            return along(value, self.axis, self.data)
+            return along(value if value.rank == 1 else Reshape(value, [-1]).output(), self.axis, self.data)
         blocks = Range(0, size_of(self.data, self.axis), 1, i64) // self.block_size
         return Gather(value, blocks, self.axis).output()
 
@@ -201,7 +210,7 @@ class MatMulInteger(Node):
         return a @ (b if self.b_zero_point is None else b - converted(self.b_zero_point, i32))
 
 
-class FakeRounding(Composite, Layer):
+class FakeRounding(CheckedComposite, Layer):
     """Rounds as a quantization would, but keeps the type and the shape of `data`."""
 
     def validate_and_infer_types(self) -> None:

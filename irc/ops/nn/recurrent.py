@@ -25,11 +25,14 @@ from irc.reference import recurrence
 from irc.reference.recurrence import Cell
 
 
-class Recurrent(Node):
-    """`clip`, unless 0, limits what goes into the gates. Parameters of activations are by position."""
-
+class Inputs(Node):
     x: In
     initial_hidden_state: In
+
+
+class Recurrent(Inputs, kw_only=True):
+    """`clip`, unless 0, limits what goes into the gates. Parameters of activations are by position."""
+
     hidden_size: int
     activations: tuple[str, ...] = ()
     activations_alpha: tuple[float, ...] = ()
@@ -53,15 +56,9 @@ class Recurrent(Node):
         """The activations of one direction. The directions share them unless each has its own."""
         count = len(self.default_activations)
         first = direction * count % len(self.activations)
+        alphas, betas = dict(enumerate(self.activations_alpha)), dict(enumerate(self.activations_beta))
         return [
-            gates.Gate(
-                self.activations[i],
-                *(
-                    values[i] if i < len(values) else None
-                    for values in (self.activations_alpha, self.activations_beta)
-                ),
-                clip=self.clip if i - first < 2 else 0.0,
-            )
+            gates.Gate(self.activations[i], alphas.get(i), betas.get(i), self.clip if i - first < 2 else 0.0)
             for i in range(first, first + count)
         ]
 
@@ -122,7 +119,7 @@ class RNN(Recurrent):
         return [self.gates(direction)[0](_linear(x, pick("w")) + pick("b") + _linear(states[0], pick("r")))]
 
 
-class GRU(Recurrent):
+class GRU(Recurrent, kw_only=True):
     """With `linear_before_reset`, `b` has a fourth part: the bias of the candidate's recurrent product."""
 
     linear_before_reset: bool = False
@@ -180,17 +177,17 @@ class OneStep(Recurrent):
         return self.step(self.x, self.states, self.operand)
 
 
-class Weights(Node):
+class Weights(Inputs):
     w: In
     r: In
     b: In
 
 
-class Lengths(Node):
+class Lengths(Inputs):
     sequence_lengths: Aux
 
 
-class AllSteps(Recurrent):
+class AllSteps(Recurrent, kw_only=True):
     """`x` is [batch, time, input], each state [batch, directions, hidden], and weights [directions, ...].
 
     The outputs are every hidden state [batch, directions, time, hidden], then the last states.

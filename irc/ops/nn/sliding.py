@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from irc.core.element_type import Array
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
-from irc.ops.nn.layer import Layer
+from irc.ops.nn.layer import Layer, revalidated
 from irc.reference.windows import Sweep
 
 AutoPad = Literal["explicit", "same_upper", "same_lower", "valid"]
@@ -14,7 +15,7 @@ Ints = tuple[int, ...]
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads_begin": 0, "pads_end": 0, "output_padding": 0}
 
 
-class Sliding(Layer):
+class Sliding(Layer, kw_only=True):
     """A list attribute that is left empty is filled with ones or zeros once the rank is known.
 
     `pads_begin` and `pads_end` count only when `auto_pad` is "explicit"; `explicit_pads` always holds.
@@ -63,6 +64,10 @@ class Sliding(Layer):
         if sweeps is None:
             return PartialShape()
         return PartialShape([self.data.partial_shape[0], channels, *(sweep.count for sweep in sweeps)])
+
+    def static_sweeps(self, *arrays: Array | None) -> list[Sweep]:
+        """The sweeps for the given inputs, whose shapes are checked."""
+        return revalidated(self, arrays).sweeps() or []
 
     def _listed(self, name: str, rank: int) -> Ints:
         values: Ints = vars(self).get(name) or (_NEUTRAL[name],) * rank

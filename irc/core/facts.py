@@ -1,11 +1,16 @@
 """What validation teaches about a Function's sizes."""
 
+import contextlib
+import math
+
 from irc.core.expression import Expression, Symbol
 from irc.core.symint import SymInt, from_expression
 
+_TRIED_SIZES = 64
+
 
 class Facts:
-    """Symbols that must equal other sizes whenever the Function runs without an error.
+    """Symbols that must equal other sizes, or be at least so large, whenever the Function runs.
 
     A symbol is only ever replaced by older ones, so a size that depends on data is explained by
     the inputs' sizes and never the other way round.
@@ -25,7 +30,7 @@ class Facts:
         return size if narrowed is None else narrowed
 
     def learn(self, a: SymInt, b: SymInt) -> bool:
-        """Record that `a == b`. Say whether that let a symbol be replaced."""
+        """Record that `a == b`. Say whether that told more about a symbol."""
         difference = (self.resolve(a) - self.resolve(b)).expression
         if difference is None or not difference.symbols:
             return False
@@ -38,10 +43,24 @@ class Facts:
         # Of `total = past + seq` and `past = total - seq`, only the first is plainly a size.
         for symbol, value in solutions:
             if value.min >= 0 and (value := value.within(symbol.min, symbol.max)) is not None:
-                self.values[symbol] = value
-                self.values = {known: self.resolve(size) for known, size in self.values.items()}
-                return True
-        return False
+                return self._record(symbol, value)
+        return len(difference.symbols) == 1 and self._raise_minimum(*difference.symbols, difference)
+
+    def _raise_minimum(self, symbol: Symbol, difference: Expression) -> bool:
+        """Rule out the smallest sizes, for as long as `difference` is not 0 at them."""
+        known = self.resolve(from_expression(Expression.of(symbol)))
+        if known.min == -math.inf:
+            return False
+        least = int(known.min)
+        with contextlib.suppress(ZeroDivisionError):
+            while least < min(known.max, symbol.min + _TRIED_SIZES) and difference.evaluate({symbol: least}):
+                least += 1
+        return least > known.min and self._record(symbol, SymInt(least, known.max, known.expression))
+
+    def _record(self, symbol: Symbol, value: SymInt) -> bool:
+        self.values[symbol] = value
+        self.values = {known: self.resolve(size) for known, size in self.values.items()}
+        return True
 
 
 def _solve(difference: Expression, symbol: Symbol) -> SymInt | None:

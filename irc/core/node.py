@@ -18,7 +18,7 @@ from irc.core.output import Input, Output, Value
 from irc.core.provenance import Provenance, source_names
 from irc.core.registry import build, find_op
 from irc.core.shape import PartialShape, ShapeLike, as_shape
-from irc.core.symint import INT64_MAX, Dimension, IntLike, SymInt, sym
+from irc.core.symint import INT64_MAX, Dimension, IntLike, SymInt, less_equal, sym
 
 if TYPE_CHECKING:
     from irc.core.function import Function
@@ -122,6 +122,8 @@ class Node(Declared):
         if size is None:
             self.fail(f"axis {axis} of output {index} would have the negative size {value}")
         if size.expression is not None:
+            if value.min < 0:
+                self.equalities += ((less_equal(0, value), sym(1)),)
             return size
         self.own_sizes = self.own_sizes or {}
         bounds = size.min, math.inf if size.max >= INT64_MAX else size.max

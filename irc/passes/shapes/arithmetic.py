@@ -42,10 +42,11 @@ def _is_empty(value: Output) -> bool:
 
 def _reuse(function: Function, rewriter: Rewriter) -> None:
     first: dict[Any, Output] = {}
-    sizes = Sizes()
+    sizes, workers = Sizes(), _workers(function)
     for node in function.walk():
         for value in node.outputs:
-            sizes.offer_shape(value)
+            if node in workers:
+                sizes.offer_shape(value)
             items = items_of(value)
             if items is None or not value.uses:
                 continue
@@ -65,7 +66,21 @@ def _is_arithmetic(node: Node) -> bool:
     """Does the node only compute integers from sizes?"""
     if not node.inputs or node.bodies or not node.is_pure or node.control_inputs or node.control_users:
         return False
-    return bool(node.outputs) and all(v.element_type.is_integral and items_of(v) for v in node.outputs)
+    varying = [value for value in node.outputs if value.constant is None]
+    return bool(varying) and all(value.element_type.is_integral and items_of(value) for value in varying)
+
+
+def _workers(function: Function) -> set[Node]:
+    """The nodes whose elements matter. The others serve only to give sizes."""
+    workers: set[Node] = {*function.parameters, *function.results, *function.sinks}
+    for node in reversed(function.ordered_ops()):
+        is_read = node in workers or not node.inputs or node.control_users
+        if is_read and not _is_arithmetic(node):
+            workers.add(node)
+            workers.update(source.node for source in node.inputs)
+        else:
+            workers.discard(node)
+    return workers
 
 
 def _rebuild(function: Function, rewriter: Rewriter) -> None:
@@ -74,7 +89,7 @@ def _rebuild(function: Function, rewriter: Rewriter) -> None:
     Nodes that an earlier such value needs are `settled`, and cost nothing.
     """
     sizes, settled = Sizes(), set[Node]()
-    arithmetic = {node for node in function.ordered_ops() if _is_arithmetic(node)}
+    arithmetic = set(function.ordered_ops()) - _workers(function)
 
     def unsettled(value: Output) -> list[Node]:
         def is_free(node: Node) -> bool:
@@ -86,6 +101,7 @@ def _rebuild(function: Function, rewriter: Rewriter) -> None:
     def settle(nodes: list[Node]) -> None:
         settled.update(nodes)
         for value in (value for node in nodes for value in node.outputs):
+            sizes.offer_shape(value)
             if items := items_of(value):
                 sizes.offer_value(value, items)
 

@@ -1,11 +1,13 @@
 """Rules that remove work outright."""
 
 from irc.passes.base import rule_pass
-from irc.passes.simplify import branches, joins, loops, no_ops, ports, slices
+from irc.passes.simplify import branches, grids, joins, loops, no_ops, ports, slices
 
 no_op_removal = rule_pass("no-ops", no_ops.RULES, "Remove nodes that provably do nothing.")
 simplify = rule_pass(
-    "simplify", [*slices.RULES, *joins.RULES], "Merge and cancel slices, gathers, joins and splits."
+    "simplify",
+    [*slices.RULES, *grids.RULES, *joins.RULES],
+    "Merge and cancel slices, gathers, joins and splits.",
 )
 control_flow = rule_pass(
     "control-flow", [*branches.RULES, *loops.RULES], "Inline decided Ifs, and unroll or drop trivial Loops."

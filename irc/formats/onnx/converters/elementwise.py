@@ -132,11 +132,23 @@ def clip_by_attributes(
 
 @converter("Clip", since=11, in_parts=True)
 def clip(x: Output, low: Output | None = None, high: Output | None = None) -> Made:
-    start, stop = _limit(low, -math.inf), _limit(high, math.inf)
+    widest = _largest(x.element_type)
+    start, stop = _limit(low, -widest), _limit(high, widest)
     if start <= stop:
         return ops.Clamp(x, start, stop)
     raised = x if low is None else ops.Maximum(x, low)
     return raised if high is None else ops.Minimum(raised, high)
+
+
+def _largest(kind: et.ElementType) -> float:
+    """The greatest finite value of a float type."""
+    if kind in (et.f16, et.f32, et.f64):
+        return float(np.finfo(kind.dtype).max)
+    if not kind.is_float:
+        return math.inf
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(kind.dtype).max)
 
 
 def _limit(value: Output | None, default: float) -> float:
@@ -242,12 +254,8 @@ def _converted(x: Output, kind: et.ElementType, saturate: int, round_mode: str) 
     if kind is et.f8e8m0:
         return _to_power_of_two(cast(x, et.f64), saturate, round_mode)
     if kind in _SATURATING and saturate:
-        import ml_dtypes
-
-        limit = float(ml_dtypes.finfo(kind.dtype).max)
-        return ops.Convert(
-            ops.Clamp(wide(x) if type_of(x).is_float else cast(x, et.f32), -limit, limit), kind
-        )
+        real = wide(x) if type_of(x).is_float else cast(x, et.f32)
+        return ops.Convert(ops.Clamp(real, -_largest(kind), _largest(kind)), kind)
     return Whole(ops.Convert(x, kind)) if kind in _SATURATING else ops.Convert(x, kind)
 
 

@@ -79,7 +79,9 @@ def roi_align(
     terms = _weighted_corners(image, rows, columns, margin=1)
     samples = terms.max(0) if mode == "corner_max" else terms.sum(0)
     samples = samples.reshape(len(image), bins[0], counts[0], bins[1], counts[1])
-    return samples.mean((2, 4)) if mode == "avg" else samples.max((2, 4))
+    if mode == "avg":
+        return samples.mean((2, 4))
+    return samples.max((2, 4), initial=0 if mode == "max" else -np.inf)
 
 
 def roi_bilinear(image: Array, box: Array, bins: tuple[int, int]) -> Array:

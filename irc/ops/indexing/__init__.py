@@ -1,10 +1,10 @@
 """Gathers, scatters, sorting and searching."""
 
+from irc.ops.indexing.converting import BitCast, ConvertPromoteTypes
 from irc.ops.indexing.gathering import GatherElements, GatherND
 from irc.ops.indexing.generating import Eye, OneHot
 from irc.ops.indexing.ordering import Bucketize, CumSum, NonZero, SearchSorted, TopK, Unique
 from irc.ops.indexing.permuting import Reverse, ReverseSequence, Roll
-from irc.ops.indexing.promotion import ConvertPromoteTypes
 from irc.ops.indexing.scattering import ScatterElementsUpdate, ScatterNDUpdate, ScatterUpdate, SliceScatter
 from irc.ops.indexing.segments import (
     EmbeddingBagOffsets,
@@ -17,6 +17,7 @@ from irc.ops.indexing.segments import (
 from irc.ops.indexing.strided import StridedSlice
 
 __all__ = [
+    "BitCast",
     "Bucketize",
     "ConvertPromoteTypes",
     "CumSum",

@@ -8,13 +8,16 @@ from irc.core import symint
 from irc.core.element_type import NUMBER, Array, ElementType, i32, i64
 from irc.core.fields import Aux, In, OptionalAux, optional
 from irc.core.node import Node
-from irc.core.output import symbolic_array
+from irc.core.output import Output, Value, symbolic_array
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, SymInt, sym
 from irc.core.values import set_envelope
 from irc.ops.indexing.checks import bound_output, check_least_rank, count_in, index_type
+from irc.ops.tensor import Convert, ReduceSum, Unsqueeze
 from irc.reference import indexing, ordering
+
+_MAX_COMPARED = 256
 
 
 class TopKBase(Node):
@@ -134,6 +137,14 @@ class Unique(Node):
         return ordering.unique(data, None if axis is None else axis.item(), ascending=self.sorted)
 
 
+def _count_passed(rows: Output, values: Output, right: bool, kind: ElementType) -> Value | None:
+    """A search spelled as a comparison with the whole row, if that is short."""
+    if rows.rank is None or rows.partial_shape[-1].max > _MAX_COMPARED:
+        return None
+    row, column = rows if rows.rank == 1 else Unsqueeze(rows, [-2]), Unsqueeze(values, [-1])
+    return ReduceSum(Convert(~(row > column if right else row >= column), kind), [-1])
+
+
 @op("Bucketize", version=3)
 class Bucketize(Node):
     """For each element, the number of its bucket among the ascending boundaries `buckets`."""
@@ -151,6 +162,11 @@ class Bucketize(Node):
 
     def compute(self, data: Array, buckets: Array) -> Array:
         return ordering.search_sorted(buckets, data, right=not self.with_right_bound)
+
+    def decompose(self) -> Value | None:
+        if self.data.element_type is not self.buckets.element_type:
+            return None
+        return _count_passed(self.buckets, self.data, not self.with_right_bound, self.output_type)
 
 
 @op("SearchSorted", version=15)
@@ -174,6 +190,9 @@ class SearchSorted(Node):
 
     def compute(self, sorted_sequence: Array, values: Array) -> Array:
         return ordering.search_sorted(sorted_sequence, values, right=self.right_mode)
+
+    def decompose(self) -> Value | None:
+        return _count_passed(self.sorted_sequence, self.values, self.right_mode, self.output_type)
 
 
 @op("CumSum", version=0)

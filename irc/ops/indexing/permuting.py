@@ -39,7 +39,7 @@ class Reverse(Movement):
         return shape
 
     def compute(self, data: Array, axes: Array) -> Array:
-        return np.flip(data, self._named(axes, data.ndim))
+        return np.flip(data, tuple(self._named(axes, data.ndim)))
 
     def decompose(self) -> Value | None:
         if self.axes.constant is None or self.data.rank is None:

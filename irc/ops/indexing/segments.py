@@ -173,6 +173,8 @@ class SegmentMax(Node):
 
 
 def _lowest(kind: ElementType) -> float:
+    if not kind.is_float:
+        return kind.range[0]
     import ml_dtypes
 
-    return float(ml_dtypes.finfo(kind.dtype).min) if kind.is_float else kind.range[0]
+    return float(ml_dtypes.finfo(kind.dtype).min)  # type: ignore[no-untyped-call]

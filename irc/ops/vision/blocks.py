@@ -46,7 +46,7 @@ class Shuffle(Movement):
 
     def result_shape(self, shape: PartialShape) -> PartialShape:
         check_least_rank(self, self.data, self.least_rank)
-        for name in ("block_size", "group", "stride"):
+        for name in ("block_size", "group"):
             self.check(self.attributes.get(name, 1) > 0, f"{name} must be positive")
         return shape if shape.rank is None else PartialShape(self.plan(shape.dims).merged)
 
@@ -114,11 +114,12 @@ class ShuffleChannels(Shuffle):
 class ReorgYolo(Shuffle):
     """YOLO v2's reorganisation of [N, C, H, W] into [N, C * stride², H / stride, W / stride]."""
 
-    stride: int
+    stride: tuple[int, ...]
 
     def plan(self, sizes: Sequence[Any]) -> Plan:
         self.check(len(sizes) == 4, "the data must have rank 4")
-        (batch, channels, height, width), step = sizes, self.stride
+        self.check(len({*self.stride}) == 1 and self.stride[0] > 0, "stride must hold one positive number")
+        (batch, channels, height, width), step = sizes, self.stride[0]
         split = [batch, exact_part(self, channels, step * step), height, step, width, step]
         merged = [
             batch,

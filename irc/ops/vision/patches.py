@@ -12,7 +12,7 @@ from irc.core.node import Node
 from irc.core.registry import op
 from irc.ops.indexing.checks import counts_in
 from irc.ops.vision.blocks import exact_part
-from irc.reference import patches
+from irc.reference import movement, patches
 
 
 def _window_counts(
@@ -98,4 +98,6 @@ class Col2Im(Node):
             (kernel_size.tolist(), self.strides, self.dilations),
         )
         image = patches.overlay(data, padded, _window_counts(padded, *window), *window)
-        return image[(..., *map(slice, self.pads_begin, output_size + self.pads_begin))]
+        front = [0] * (data.ndim - 1)
+        before, after = ([*front, *(-n for n in pads)] for pads in (self.pads_begin, self.pads_end))
+        return movement.pad(image, before, after, 0, "constant")

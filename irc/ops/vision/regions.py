@@ -54,7 +54,7 @@ class RegionPool(Node):
         self.check(min(self.pooled_h, self.pooled_w) > 0, "pooled_h and pooled_w must be positive")
         self.check(self.attributes["spatial_scale"] > 0, "spatial_scale must be positive")
         self.check(self.ranked(self.rois, 2)[1].compatible(numbers), f"a region must be {numbers} numbers")
-        shape = [count, self.ranked(self.data, 4)[1], self.pooled_h, self.pooled_w]
+        shape = count, self.ranked(self.data, 4)[1], self.pooled_h, self.pooled_w
         self.set_output_type(0, self.common_type(self.data, self.rois, kinds=FLOAT), shape)
 
     def stacked(self, pooled: list[Array], data: Array) -> Array:
@@ -101,8 +101,9 @@ class ROIAlignV3(ROIAlignBase):
 class ROIAlign(ROIAlignBase):
     """Pools bilinear samples of each region (x1, y1, x2, y2) of the image that its batch index names.
 
-    A bin has `sampling_ratio` samples along each side or, for 0, one for each pixel. The mode
-    "corner_max" is ONNX's "max": it takes the greatest of a sample's four terms and not their sum.
+    A bin has `sampling_ratio` samples along each side or, for 0, one for each pixel. As in OpenVINO,
+    "max" is never below 0. The mode "corner_max" is ONNX's "max": it takes the greatest of a sample's
+    four terms and not their sum.
     """
 
     mode: Literal["avg", "max", "corner_max"] = "avg"

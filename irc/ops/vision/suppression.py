@@ -43,7 +43,8 @@ class Suppression(Node):
     def rule(self, settings: tuple[Array | None, ...]) -> kernels.Suppression:
         """The settings that follow the scores among the inputs. One that is left out is 0."""
         numbers: list[Any] = [0 if array is None else array.item() for array in settings]
-        return kernels.Suppression(*[*numbers, 0][:4])
+        limit, overlap, score, sigma = [*numbers, 0][:4]
+        return kernels.Suppression(limit, math.inf if sigma > 0 else overlap, score, sigma)
 
     def chosen(self, boxes: Array, scores: Array, rule: kernels.Suppression) -> Array:
         rows = kernels.suppress(boxes, scores, rule, centred=self.box_encoding == "center")
@@ -131,7 +132,3 @@ class NonMaxSuppression(CountedSuppression):
     `soft_nms_sigma`, has its score lowered. The outputs are rows of (batch, class, box), rows of
     (batch, class, score), and their number.
     """
-
-    def rule(self, settings: tuple[Array | None, ...]) -> kernels.Suppression:
-        rule = super().rule(settings)
-        return rule._replace(iou_threshold=math.inf) if rule.sigma > 0 else rule

@@ -1,8 +1,9 @@
-"""ConvertPromoteTypes."""
+"""Conversions beyond Convert: to a common type, and of the bits as they are."""
 
 from irc.core.composite import Composite
-from irc.core.element_type import NUMBER, ElementType, boolean, dynamic, f32, u64
-from irc.core.fields import Aux
+from irc.core.element_type import NUMBER, Array, ElementType, boolean, dynamic, f32, u64
+from irc.core.fields import Aux, In
+from irc.core.node import Node
 from irc.core.output import Value
 from irc.core.registry import op
 from irc.ops.tensor import Convert
@@ -47,10 +48,11 @@ class ConvertPromoteTypes(Composite):
         if self.pytorch_scalar_promotion and a.is_float == b.is_float and None in ranks:
             return dynamic
         if self.pytorch_scalar_promotion and a.is_float == b.is_float and ranks.count(0) == 1:
-            kind = a if ranks[0] else b
+            kind, scalar = (a, b) if ranks[0] else (b, a)
+            is_safe = kind.bitwidth >= scalar.bitwidth and (kind.kind, scalar.kind) != ("unsigned", "signed")
         else:
             kind = self._common(a, b)
-        is_safe = kind in (a, b) and _holds(kind, a) and _holds(kind, b)
+            is_safe = kind in (a, b) and _holds(kind, a) and _holds(kind, b)
         self.check(is_safe or self.promote_unsafe, f"promoting {a} and {b} to {kind} needs promote_unsafe")
         return kind
 
@@ -70,3 +72,24 @@ def _holds(wide: ElementType, narrow: ElementType) -> bool:
     if wide.is_float:
         return wide is narrow or wide.bitwidth >= 2 * narrow.bitwidth
     return wide.range[0] <= narrow.range[0] and narrow.range[1] <= wide.range[1]
+
+
+@op("BitCast")
+class BitCast(Node):
+    """The bits of each element, read as another type of the same width."""
+
+    data: In
+    destination_type: ElementType
+    in_opsets, widens_floats = False, False
+
+    def validate_and_infer_types(self) -> None:
+        source, target = self.common_type(self.data, kinds=(*NUMBER, "boolean")), self.destination_type
+        self.check(
+            target.bitwidth and source.bitwidth in (0, target.bitwidth),
+            f"{source} and {target} differ in width",
+        )
+        self.set_output_type(0, target, self.data.partial_shape)
+
+    def compute(self, data: Array) -> Array:
+        target = self.destination_type
+        return data.view("u1") != 0 if target is boolean else data.view(target.dtype)

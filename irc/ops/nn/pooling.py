@@ -81,6 +81,9 @@ class IndexedMaxPool(Pooling):
 class MaxPoolV8(IndexedMaxPool):
     """Version 14 without "ceil_torch"."""
 
+    def upgrade(self) -> list[Output]:
+        return MaxPool(self.data, **self.attributes).outputs
+
 
 @op("MaxPool", version=14)
 class MaxPool(IndexedMaxPool):

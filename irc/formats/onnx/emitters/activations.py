@@ -7,7 +7,12 @@ from irc.core.output import Output
 from irc.formats.onnx.emitters.common import computed, is_f32, single_value
 from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
 
-_PLAIN = {ops.HSwish: "HardSwish", ops.Mish: "Mish", ops.SoftPlus: "Softplus", ops.SoftSign: "Softsign"}
+_PLAIN: dict[type[Node], str] = {
+    ops.HSwish: "HardSwish",
+    ops.Mish: "Mish",
+    ops.SoftPlus: "Softplus",
+    ops.SoftSign: "Softsign",
+}
 _TUNED = {
     ops.HardSigmoid: ("HardSigmoid", "alpha", "beta"),
     ops.Selu: ("Selu", "alpha", "gamma"),

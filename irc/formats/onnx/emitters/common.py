@@ -22,7 +22,7 @@ _RELABELLING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze)
 
 def absorbable(value: Output, kind: type[N]) -> N | None:
     """The node that makes `value`, if it is of this kind and has no other user."""
-    return value.node if type(value.node) is kind and len(value.uses) <= 1 else None
+    return value.node if isinstance(value.node, kind) and len(value.uses) <= 1 else None
 
 
 def rank_of(value: Output) -> int:

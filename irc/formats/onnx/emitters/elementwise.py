@@ -101,7 +101,7 @@ def extremum(g: Builder, node: ops.Maximum | ops.Minimum) -> Emitted:
         return ops.Select(a_wins, node.a, node.b)
     above = g.slot(node.a).producer
     is_open = above is not None and above.op_type == op_type and len(above.inputs) < _LONGEST_VARIADIC
-    if above and is_open and absorbable(node.a, type(node)):
+    if above and is_open and absorbable(node.a, type(node)) is not None:
         return g.op(op_type, *above.inputs, node.b)
     return computed(g, op_type, node.inputs, node.output())
 
@@ -110,7 +110,7 @@ def extremum(g: Builder, node: ops.Maximum | ops.Minimum) -> Emitted:
 def clip(g: Builder, node: ops.Minimum) -> Emitted:
     """Clip does not pass on a limit that is NaN, so limits are constant or come from a Clip."""
     raised = absorbable(node.a, ops.Maximum)
-    if not raised or raised.b.rank != 0 or node.b.rank != 0:
+    if raised is None or raised.b.rank != 0 or node.b.rank != 0:
         return None
     limits = raised.b.constant, node.b.constant
     is_safe = all(limit is not None and limit == limit for limit in limits) or _is_part(g, node.a)
@@ -131,7 +131,7 @@ def _is_part(g: Builder, value: Output) -> bool:
 def variadic_sum(g: Builder, node: ops.Add) -> Emitted:
     """Only where the source had one, since runtimes' fusions look for Add."""
     first, above = absorbable(node.a, ops.Add), g.slot(node.a).producer
-    if not (first and above and above.op_type in ("Add", "Sum") and _is_part(g, node.a)):
+    if first is None or not (above and above.op_type in ("Add", "Sum") and _is_part(g, node.a)):
         return None
     fits = g.opset >= 8 or all(v.partial_shape.same_as(node.b.partial_shape) for v in first.inputs)
     if fits and node.a.element_type.is_float and len(above.inputs) < _LONGEST_VARIADIC:

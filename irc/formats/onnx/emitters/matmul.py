@@ -40,8 +40,9 @@ def gemm(g: Builder, node: ops.Add) -> Emitted:
     """Gemm's bias may stretch to the product, but not the product to the bias."""
     for value, bias in ((node.a, node.b), (node.b, node.a)):
         product = absorbable(value, ops.MatMul)
-        fits = product and node.output().partial_shape.same_as(value.partial_shape)
-        if product and fits and (made := _gemm(g, product, bias)):
+        if product is None or not node.output().partial_shape.same_as(value.partial_shape):
+            continue
+        if made := _gemm(g, product, bias):
             return g.named_after(product, made)
     return None
 

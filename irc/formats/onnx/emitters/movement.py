@@ -210,7 +210,8 @@ def variadic_split(g: Builder, node: ops.VariadicSplit) -> Emitted:
     if g.opset >= 13 or lengths.constant is not None:
         return g.multiple("Split", len(sizes), node.data, split=lengths, axis=axis)
     ends = [ops.ReduceSum(ops.Slice(lengths, [0], [n], [1]), [0], True) for n in range(1, len(sizes) + 1)]
-    return [ops.Slice(node.data, a, b, [1], [axis]) for a, b in zip([[0], *ends], ends, strict=False)]
+    starts = [ops.Constant([0]), *ends[:-1]]
+    return [ops.Slice(node.data, start, end, [1], [axis]) for start, end in zip(starts, ends, strict=True)]
 
 
 @emitter(ops.Slice)

@@ -107,17 +107,17 @@ def over_last_axes(g: Builder, node: OverLastAxes) -> Emitted:
 @emitter(ops.Transpose)
 def between_transposes(g: Builder, node: ops.Transpose) -> Emitted:
     """Spelled out, a normalization works along any axis, so transposes around it cancel."""
-    norm = absorbable(node.data, ops.LayerNormalization) or absorbable(node.data, ops.RMSNormalization)
-    if not norm or _is_native(g, norm) or any(operand.constant is None for operand in norm.inputs[1:]):
+    norm, back = absorbable(node.data, OverLastAxes), node.permutation
+    if norm is None or _is_native(g, norm) or any(operand.constant is None for operand in norm.inputs[1:]):
         return None
-    first, back = norm.data.node, node.permutation
-    if not (back and isinstance(first, ops.Transpose) and first.permutation == np.argsort(back).tolist()):
+    first, forth = norm.data.node, np.argsort(back or []).tolist()
+    if not (back and isinstance(first, ops.Transpose) and first.permutation == forth):
         return None
     operands: list[Node] = [
         ops.Transpose(ops.Reshape(operand, list(map(int, operand.partial_shape.padded(len(back))))), back)
         for operand in norm.inputs[1:]
     ]
-    axes = sorted(first.permutation[norm.axis :])
+    axes = sorted(forth[norm.axis :])
     return _over_axes(norm, first.data, axes, [operand.output() for operand in operands])
 
 

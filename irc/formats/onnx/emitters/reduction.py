@@ -7,7 +7,7 @@ from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.versions import INPUT_SINCE
 from irc.ops.tensor.reduction import Reduction
 
-_LOGICAL = {ops.ReduceLogicalAnd: "ReduceMin", ops.ReduceLogicalOr: "ReduceMax"}
+_LOGICAL: dict[type[Reduction], str] = {ops.ReduceLogicalAnd: "ReduceMin", ops.ReduceLogicalOr: "ReduceMax"}
 _NORMS = (ops.ReduceL1, ops.ReduceL2)
 
 

@@ -22,7 +22,7 @@ _DEFAULTS = {
 def resize(g: Builder, node: ops.Interpolate) -> Emitted:
     image = node.image
     if any(node.pads_begin + node.pads_end):
-        image = ops.Pad(image, *map(list, zip(*node.pads(), strict=True))).output()
+        image = ops.Pad(image, [pair[0] for pair in node.pads()], [pair[1] for pair in node.pads()]).output()
     if g.opset < 11:
         return _early_resize(g, node, image)
     attributes = {name: value for name, value in _sampling(g, node).items() if value != _DEFAULTS[name]}

@@ -112,6 +112,7 @@ class Builder:
 
     def add(self, operation: Operation, count: int) -> list[Slot]:
         operation.outputs = [Slot(self.graph, operation) for _ in range(count)]
+        operation.reason = self._current
         return operation.outputs
 
     @staticmethod
@@ -146,7 +147,7 @@ class Builder:
         """The elements of a value, if they are known."""
         slot = self.slot(value)
         known = value.output() if isinstance(value, Operators) else slot.known
-        return known.constant if slot.array is None and known else slot.array
+        return known.constant if slot.array is None and known is not None else slot.array
 
     def require(self, since: int, what: str) -> None:
         if self.opset < since:
@@ -156,7 +157,7 @@ class Builder:
         slot = self.slot(value)
         if slot.array is not None and (slot.array.nbytes <= SMALL_BYTES or not kind.is_float):
             return self.slot(slot.array.astype(kind.dtype, copy=False))
-        if slot.known and slot.known.element_type is kind:
+        if slot.known is not None and slot.known.element_type is kind:
             return slot
         return self.op("Cast", slot, to=DATA_TYPES[kind])
 
@@ -199,10 +200,9 @@ class Builder:
         slots = self._lowered[node] = self._folded(node) or self._emitted(node)
         for output, slot in zip(node.outputs, slots, strict=False):
             if slot.graph is self.graph or slot.array is not None:
-                slot.known = slot.known or output
-                slot.hint = slot.hint or (output.names[0] if output.names else "")
-                if slot.producer and not (slot.producer.source and slot.producer.source.name):
-                    slot.producer.source = node if node.name or node.function else slot.producer.source
+                slot.stands_for(output)
+                if slot.producer and not slot.producer.name and (node.name or node.function):
+                    slot.producer.source = node
 
     def _folded(self, node: Node) -> list[Slot] | None:
         """The values of glue that a reader or an emitter put between constants."""
@@ -256,6 +256,6 @@ class Builder:
             elif slot.graph is not self.graph or taken.get(slot, result.name) != result.name:
                 [slot] = self.add(Operation("Identity", [slot], {}), 1)
             taken[slot] = result.name if is_main else None
-            slot.known, slot.hint = slot.known or result.value, slot.hint or result.name
+            slot.stands_for(result.value)
             outputs.append(slot)
         return outputs

@@ -25,6 +25,13 @@ class Slot:
     hint: str = ""
     name: str = ""
 
+    def stands_for(self, value: Output) -> None:
+        """Take the type and the name of `value`, where the slot has none yet."""
+        if self.known is None:
+            self.known = value
+        if value.names and not self.hint:
+            self.hint = value.names[0]
+
 
 @dataclass(eq=False, slots=True)
 class Operation:
@@ -37,10 +44,16 @@ class Operation:
     outputs: list[Slot] = field(default_factory=list)
     source: Node | None = None
     """The irc node whose name and notes it carries."""
+    reason: Node | None = None
+    """The node of the Function that it was made for."""
     origin: Origin | None = None
     """Stands for the op type and attributes of a Call or an Opaque node."""
     refusal: str = ""
     """Why it cannot be written. That is an error only if it turns out to be needed."""
+
+    @property
+    def name(self) -> str:
+        return "" if self.source is None else self.source.name
 
     @property
     def subgraphs(self) -> list[Draft]:
@@ -62,7 +75,7 @@ class Draft:
         self.outputs = list(outputs)
         reached: set[Slot] = set()
         entered: set[Operation] = set()
-        pending: list[Slot | Operation] = [*outputs, *effects][::-1]
+        pending: list[Slot | Operation] = [*effects[::-1], *outputs[::-1]]
         while pending:
             item = pending.pop()
             if isinstance(item, Operation):

@@ -59,7 +59,9 @@ class Encoder:
     def _subgraph(self, graph: Draft) -> Rope:
         head = GraphProto()
         for ports, slots in ((head.input, graph.inputs), (head.output, graph.outputs)):
-            ports.extend([self._types.value_info(slot.name, slot.known) for slot in slots if slot.known])
+            ports.extend(
+                [self._types.value_info(slot.name, slot.known) for slot in slots if slot.known is not None]
+            )
         return self._graph(graph, head)
 
     def _graph(self, graph: Draft, head: GraphProto) -> Rope:
@@ -79,7 +81,7 @@ class Encoder:
         for operation in graph.operations:
             if self._shapes_room > 0 or isinstance(operation.source, ops.Opaque):
                 for slot in operation.outputs:
-                    if slot.known and slot not in ports:
+                    if slot.known is not None and slot not in ports:
                         info = self._types.value_info(slot.name, slot.known)
                         if info.HasField("type"):
                             self._shapes_room -= info.ByteSize() + 2
@@ -92,7 +94,7 @@ class Encoder:
             self.restored.append(node)
         else:
             node = NodeProto(op_type=operation.op_type, input=inputs, output=outputs)
-        if source := operation.source:
+        if (source := operation.source) is not None:
             if source.name:
                 node.name = self._nodes.fresh(source.name)
             notes = source.metadata.get(origin.KEY, {})

@@ -4,9 +4,10 @@ from typing import Any
 
 import onnx.defs
 
+from irc.core.element_type import dynamic
 from irc.core.errors import IrcError, UnsupportedError
 from irc.formats.onnx.protos import NodeProto, subgraphs
-from irc.formats.onnx.types import type_proto
+from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.draft import Operation
 from irc.formats.onnx.writer.versions import OLDEST_OPSET
 
@@ -44,10 +45,9 @@ def check_types(operation: Operation, opset: int) -> None:
     given = iter(operation.inputs)
     is_given = operation.origin["inputs"] if operation.origin else [True] * len(operation.inputs)
     for index, slot in enumerate([next(given) if present else None for present in is_given]):
-        if slot and slot.known and (code := type_proto(slot.known.element_type).tensor_type.elem_type):
+        kind = dynamic if slot is None or slot.known is None else slot.known.element_type
+        if code := DATA_TYPES.get(kind):
             port = schema.inputs[min(index, len(schema.inputs) - 1)]
             if f"tensor({onnx.TensorProto.DataType.Name(code).lower()})" not in port.types:
-                raise UnsupportedError(
-                    f"{operation.source or slot.known.node!r}: {operation.op_type} does not take "
-                    f"{slot.known.element_type} in ONNX opset {opset}"
-                )
+                fault = f"in ONNX opset {opset}, {operation.op_type} does not take {kind}"
+                raise UnsupportedError(f"{operation.reason!r}: {fault}")

@@ -7,7 +7,8 @@ OLDEST_OPSET, DEFAULT_OPSET = 7, 21
 
 _ARRIVALS = {
     8: "Expand",
-    9: "Acosh Asinh Atanh Compress ConstantOfShape Cosh Erf EyeLike IsNaN NonZero OneHot Scatter Sign Sinh Where",
+    9: "Acosh Asinh Atanh Compress ConstantOfShape Cosh Erf EyeLike IsNaN NonZero OneHot Scatter Sign "
+    "Sinh Where",
     10: "DequantizeLinear IsInf MatMulInteger ConvInteger Mod QuantizeLinear Resize ReverseSequence",
     11: "BitShift CumSum DynamicQuantizeLinear GatherElements GatherND Range Round ScatterElements "
     "ScatterND Unique",

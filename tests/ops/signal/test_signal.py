@@ -25,8 +25,9 @@ TOKENS, PARENTS = (integers(5, 2, 3, low=0, high=high, dtype=np.int32) for high 
     *[
         (kind, [REAL if kind is ops.RDFT else COMPLEX, *rest], {})
         for kind in (ops.DFT, ops.IDFT, ops.RDFT, ops.IRDFT)
-        for rest in ([[-1]], [[2, 0]], [[1, 2], [6, 5]], [[0, 1], [3, 3]])
+        for rest in ([[-1]], [[2, 0]])
     ],
+    *[(kind, [COMPLEX, [0, 1, 2], [2, 6, -1]], {}) for kind in (ops.DFT, ops.IDFT)],
     (ops.STFT, [floats(2, 30), WINDOW, 8, 3], {}),
     (ops.STFT, [floats(30), WINDOW, np.array(11), np.array(4)], {"transpose_frames": True}),
     *[
@@ -63,7 +64,14 @@ def test_agrees_with_openvino(kind, inputs, attributes):
 def test_a_signal_size_of_minus_one_is_the_default(kind):
     data = REAL if kind is ops.RDFT else COMPLEX
     check(kind, [data, np.array([1, 2]), np.array([-1, -1])], {}, run_openvino(kind, [data, [1, 2]], {}))
-    check(kind, [data, [1, 2], [-1, 7]], {}, run_openvino(kind, [data, [1, 2], [4, 7]], {}))
+
+
+def test_real_transforms_cut_and_pad_the_signal():
+    """The sizes are applied beforehand for OpenVINO, whose CPU plugin crashes on some."""
+    fitted = np.pad(REAL[:, :3], [(0, 0), (0, 0), (0, 2)])
+    [spectrum] = run_openvino(ops.RDFT, [fitted, [1, 2]], {})
+    check(ops.RDFT, [REAL, [1, 2], [3, 7]], {}, [spectrum])
+    check(ops.IRDFT, [spectrum, [1, 2], [-1, 7]], {}, [fitted])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])

@@ -13,7 +13,7 @@ from irc.ops.tensor import Convert
 class ConvertPromoteTypes(Composite):
     """Both inputs in the narrowest type that suits the two.
 
-    Unless `promote_unsafe`, that type must hold both exactly and be one of theirs. With
+    Unless `promote_unsafe`, that type must be one of theirs, and wide enough for both. With
     `pytorch_scalar_promotion`, a scalar takes a tensor's type if both are floats or both integers.
     """
 
@@ -49,7 +49,9 @@ class ConvertPromoteTypes(Composite):
             return dynamic
         if self.pytorch_scalar_promotion and a.is_float == b.is_float and ranks.count(0) == 1:
             kind, scalar = (a, b) if ranks[0] else (b, a)
-            is_safe = kind.bitwidth >= scalar.bitwidth and (kind.kind, scalar.kind) != ("unsigned", "signed")
+            # OpenVINO trusts an unsigned scalar to fit a signed type of half its width.
+            room = kind.bitwidth * (2 if (kind.kind, scalar.kind) == ("signed", "unsigned") else 1)
+            is_safe = scalar.bitwidth <= room and (kind.kind, scalar.kind) != ("unsigned", "signed")
         else:
             kind = self._common(a, b)
             is_safe = kind in (a, b) and _holds(kind, a) and _holds(kind, b)

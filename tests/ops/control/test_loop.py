@@ -97,6 +97,21 @@ def test_inference_holds_after_any_number_of_iterations(name, counts):
                     assert claim.evaluate(sizes) == value
 
 
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("counts", ["0..3", "1"])
+def test_optimizing_a_loop_keeps_its_results(name, counts):
+    x, n = ops.Parameter(i8, "[m:0..3]"), ops.Parameter(f32, f"[n:{counts}]")
+    function = Function(
+        loop(ops.ShapeOf(n), [x, ops.Constant([1, 2], i8)], STEPS[name], carried=2).outputs, [x, n]
+    )
+    before = irc.compile(function, backend="interpreter")
+    irc.optimize(function)
+    after, (trips,) = irc.compile(function, backend="interpreter"), n.shape
+    for length, count in itertools.product((0, 3), range(trips.min, trips.max + 1)):
+        feed = [np.ones(length, np.int8), floats(count)]
+        assert_same(list(after(feed)), list(before(feed)))
+
+
 def test_a_change_that_takes_many_iterations_to_spread_is_seen():
     values = [ops.Constant(0) for _ in range(20)]
     node = loop(ops.Parameter(i64, []), values, lambda i, *v: (True, v[0] + 1, *v[:-1]), carried=20)

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import openvino
 import pytest
 
 import irc
@@ -159,9 +160,11 @@ def test_strided_slice_is_numpy_indexing(seed):
     index, lists, masks = random_index(np.random.default_rng(seed))
     constants = [array.tolist() for array in lists]
     check(ops.StridedSlice, [X, *constants], masks, [np.asarray(X[index])])
-    if seed < 10:  # OpenVINO's CPU plugin, unlike its own reference, lets begin_mask change a single index.
-        plain = masks["begin_mask"] * (1 - np.array(masks["shrink_axis_mask"]))
-        check_with_openvino(ops.StridedSlice, [X, *constants], masks | {"begin_mask": plain})
+    # OpenVINO's own reference, since its CPU plugin mishandles single indices beside other masks.
+    peer = openvino_model(*build(ops.StridedSlice, [X, *constants], masks))
+    results = [openvino.Tensor(openvino.Type.f32, peer.output(0).shape)]
+    assert peer.evaluate(results, [openvino.Tensor(X)])
+    np.testing.assert_array_equal(results[0].data, X[index], strict=True)
     fed = run_irc(ops.StridedSlice, [X, *(array.astype(np.int32) for array in lists)], masks)
     np.testing.assert_array_equal(fed[0], X[index], strict=True)
 

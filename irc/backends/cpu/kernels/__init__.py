@@ -1,0 +1,13 @@
+"""Tuned kernels on plain arrays. Nothing here knows of nodes.
+
+A kernel is a frozen dataclass of the sizes that its weights fix, and runs as one step. `plan` takes the
+other sizes and strides, counted in elements. `pack` writes weights into `packed_bytes` of zeroed memory.
+"""
+
+from irc.backends.cpu.kernels.choice import Convolution, convolution
+from irc.backends.cpu.kernels.epilogue import Epilogue
+from irc.backends.cpu.kernels.gemm import Gemm, IntegerGemm
+from irc.backends.cpu.kernels.transposed import TransposedConvolution
+from irc.backends.cpu.kernels.window import Window
+
+__all__ = ["Convolution", "Epilogue", "Gemm", "IntegerGemm", "TransposedConvolution", "Window", "convolution"]

@@ -1,0 +1,55 @@
+"""Direct convolution, for any window and any groups."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from irc.backends.cpu.kernels.arithmetic import Array, float_arithmetic
+from irc.backends.cpu.kernels.epilogue import Destination, Strides
+from irc.backends.cpu.kernels.panels import Panels
+from irc.backends.cpu.kernels.sliding import Block, SlidingProduct, Writer
+from irc.backends.cpu.kernels.window import Geometry, Pair
+from irc.backends.cpu.native import Plan, Pointer, Value, f32
+
+
+@dataclass(frozen=True)
+class DirectConvolution(SlidingProduct):
+    @cached_property
+    def panels(self) -> Panels:
+        channels, outputs = self.channels // self.groups, self.outputs // self.groups
+        return self._panels(float_arithmetic(self.target, channels, outputs, self.bf16), outputs, self.groups)
+
+    def pack(self, weights: Array, bias: Array | None, out: Array) -> None:
+        """`weights` is [outputs, channels / groups, height, width]."""
+        size = self.outputs // self.groups
+        for group in range(self.groups):
+            own = slice(group * size, (group + 1) * size)
+            self.panels.pack(
+                out, group, weights[own].transpose(2, 3, 1, 0), [None if bias is None else bias[own]]
+            )
+
+    def plan(
+        self, threads: int, batch: int, size: Pair, output: Pair, pads: Pair, strides: Strides = None
+    ) -> Plan:
+        if self._reads_in_place and tuple(size) == tuple(output) and not any(pads):
+            line = (1, batch * size[0] * size[1])
+            return self._plan(threads, 1, line, line, pads, strides, in_place=True)
+        return self._plan(threads, batch, size, output, pads, strides, in_place=False)
+
+    @cached_property
+    def _reads_in_place(self) -> bool:
+        pointwise = self.window.taps == 1 and tuple(self.window.strides) == (1, 1)
+        return (
+            pointwise and self.panels.arithmetic.element == f32 and self._pixel * self.groups == self.channels
+        )
+
+    def _writer(self, destination: Destination, geometry: Geometry, block: Block) -> Writer:
+        first = (block.image * geometry.output_height + block.y) * geometry.output_width + block.x
+        column, width = block.group * (self.outputs // self.groups), self.panels.tile.columns
+
+        def write(panel: Value, pixel: Value, sums: Pointer) -> None:
+            self.panels.write(destination, first + pixel, column + panel * width, panel, sums)
+
+        def prefetch(panel: Value, pixel: Value) -> None:
+            destination.prefetch(first + pixel, column + panel * width, width)
+
+        return Writer(write, prefetch)

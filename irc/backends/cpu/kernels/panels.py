@@ -1,0 +1,174 @@
+"""Constant weights, packed into the panels that the microkernel streams through."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
+from irc.backends.cpu.kernels.epilogue import Destination
+from irc.backends.cpu.kernels.microkernel import MAX_TILE_ROWS, Rows, Tile, best_tile
+from irc.backends.cpu.kernels.tasks import Product, ceil_div, round_up
+from irc.backends.cpu.kernels.vectors import Piece, pieces, unrolled_pieces
+from irc.backends.cpu.native import Index, Pointer, Value, aligned, f32
+
+CHUNK_STEPS = 1024
+"""A longer panel is used a chunk at a time, so that this chunk and the next fit in the L2 cache."""
+RESIDENT_BYTES = 128 << 10
+"""Weights no larger than this are not worth prefetching."""
+
+
+@dataclass(frozen=True)
+class Panels:
+    """`sets` matrices of `columns` each. A panel is `headers` rows such as the bias, and then its weights.
+
+    The inner axis is `runs` stretches of `run` elements, each contiguous in a row of the left side.
+    """
+
+    arithmetic: Arithmetic
+    columns: int
+    run: int
+    runs: int = 1
+    sets: int = 1
+    headers: int = 1
+
+    @cached_property
+    def tile(self) -> Tile:
+        return best_tile(self.arithmetic, self.columns)
+
+    @cached_property
+    def per_set(self) -> int:
+        return ceil_div(self.columns, self.tile.columns)
+
+    @cached_property
+    def run_steps(self) -> int:
+        return ceil_div(self.run, self.arithmetic.depth)
+
+    @cached_property
+    def panel_words(self) -> int:
+        return (self.headers + self.runs * self.run_steps) * self.tile.width
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return 4 * self.sets * self.per_set * self.panel_words
+
+    def product(self, rows: int, row_bytes: int, copies: int = 1, sets: int = 1) -> Product:
+        work = self.panel_words // self.arithmetic.target.lanes + 4 * self.tile.vectors
+        return Product(rows, row_bytes, sets * self.per_set, self.tile.columns, work, copies)
+
+    def sums_bytes(self, rows: int) -> int:
+        """The scratch memory that `multiply` needs. It leaves a row of slack for masked reads."""
+        chunked = self.runs * self.run_steps > CHUNK_STEPS
+        return aligned(4 * self.tile.width * (rows * chunked + MAX_TILE_ROWS + 1))
+
+    def pack(self, out: Array, index: int, weights: Array, headers: Sequence[Array | None]) -> None:
+        """Write one set into zeroed bytes. `weights` is [..., elements, columns], in the inner axis's order.
+
+        Each stretch of `elements` is padded to whole steps, as `stage` pads the left side.
+        """
+        arithmetic, tile = self.arithmetic, self.tile
+        depth, header_words = arithmetic.depth, self.headers * tile.width
+        panels = out[: self.size].view(np.float32).reshape(self.sets, self.per_set, self.panel_words)[index]
+        shape = (*weights.shape[:-2], ceil_div(weights.shape[-2], depth), tile.columns, depth)
+        for panel, first in zip(panels, range(0, self.columns, tile.columns), strict=True):
+            columns = slice(first, first + tile.columns)
+            used = min(tile.columns, self.columns - first)
+            for row, header in zip(
+                panel[:header_words].reshape(self.headers, tile.width), headers, strict=True
+            ):
+                if header is not None:
+                    words = row.view(np.int32) if header.dtype == np.int32 else row
+                    words[:: tile.width // tile.columns][:used] = header[columns]
+            body = panel[header_words:].view(arithmetic.weight).reshape(shape)
+            for phase in range(depth):
+                part = weights[..., phase::depth, columns]
+                body[..., : part.shape[-2], :used, phase] = arithmetic.encode(part)
+
+    def locate(self, packed: Pointer, panel: Value) -> Pointer:
+        return packed.cast(f32) + panel * self.panel_words
+
+    def multiply(
+        self,
+        panel: Pointer,
+        count: Value,
+        left: Callable[[Value], Pointer],
+        sums: Pointer,
+        *,
+        run_offset: Callable[[Value], Index] = lambda run: 0,
+        initial: Pointer | None = None,
+        prefetch: Callable[[Value], None] | None = None,
+    ) -> Iterator[tuple[Value, Pointer]]:
+        """Multiply `count` rows by a panel, and yield each row with its sums.
+
+        The sums start from the row `initial`, by default the first header. `prefetch(row)` comes a tile early.
+        """
+        b, width, accumulator = count.b, self.tile.width, self.arithmetic.accumulator
+        sums, initial = sums.cast(accumulator), (initial or panel).cast(accumulator)
+        # A long run is cut into parts, and a chunk is either some runs or one part.
+        parts = max(1, ceil_div(self.run_steps, CHUNK_STEPS))
+        part_steps = ceil_div(self.run_steps, parts)
+        chunks = ceil_div(self.runs * parts, CHUNK_STEPS // max(part_steps, 1))
+        per_chunk = ceil_div(self.runs * parts, chunks)
+        start = b.variable(initial)
+
+        def runs() -> Iterator[tuple[Index, Index]]:
+            for part in b.range(first_part, end_part) if per_chunk > 1 else [first_part]:
+                yield run_offset(part // parts) + skipped * self.arithmetic.depth, steps
+
+        def tile_sums(first: Value) -> Rows:
+            return Rows(sums + first * width if chunks > 1 else sums, width)
+
+        def before(first: Value, end: Value) -> None:
+            if prefetch:
+                for row in b.range(first, last.select(end, first)):
+                    prefetch(row)
+
+        for chunk in b.range(chunks) if chunks > 1 else [b.value(0)]:
+            first_part, last = chunk * per_chunk, chunk.eq(chunks - 1)
+            end_part = (first_part + per_chunk).at_most(self.runs * parts)
+            skipped = first_part % parts * part_steps
+            steps: Index = (self.run_steps - skipped).at_most(part_steps) if parts > 1 else part_steps
+            for first, end in self.tile.multiply(
+                count,
+                left,
+                runs,
+                panel + (self.headers + first_part // parts * self.run_steps + skipped) * width,
+                initial=Rows(start.value, chunk.at_most(1) * width if chunks > 1 else 0),
+                sums=tile_sums,
+                stream=4 * width * per_chunk * part_steps if self.size > RESIDENT_BYTES else None,
+                before=before,
+            ):
+                for row in b.range(first, last.select(end, first)):
+                    yield row, tile_sums(first)(row - first)
+            start.value = sums
+
+    def pieces(self, panel: Value) -> Iterator[Piece]:
+        """Cover the columns of a set's panel, of which the last may be narrower."""
+        b, full = panel.b, self.tile.columns
+        rest = self.columns - (self.per_set - 1) * full
+        if self.per_set == 1 or rest == full:
+            yield from unrolled_pieces(b, rest)
+        else:
+            for last in b.either(panel.eq(self.per_set - 1)):
+                yield from unrolled_pieces(b, rest if last else full)
+
+    def write(self, destination: Destination, row: Value, column: Value, panel: Value, sums: Pointer) -> None:
+        """Finish a row of a set's panel, whose first column is `column` of the destination."""
+        for piece in self.pieces(panel):
+            if self.arithmetic.columns > 1:
+                result = (sums + piece.offset).load(piece.lanes)
+            else:
+                lanes, result = row.b.target.lanes, row.b.value(0, f32.vector(piece.lanes))
+                for lane in range(piece.lanes):
+                    result = result.with_lane(lane, (sums + lane * lanes).load(lanes).sum())
+            destination.write(row, column, piece, result)
+
+    def padded(self, elements: int) -> int:
+        return round_up(elements, self.arithmetic.depth)
+
+    def stage(self, source: Pointer, target: Pointer, count: Index) -> None:
+        """Copy elements as the arithmetic wants them, padded with zeros. `target` needs a vector of slack."""
+        for piece in pieces(source.b, source.b.value(count)):
+            (target + piece.offset).store(self.arithmetic.convert(piece.load(source)))

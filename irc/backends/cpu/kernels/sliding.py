@@ -1,0 +1,202 @@
+"""The product of an image's windows with packed weights, which both kinds of convolution are.
+
+A task first copies the inputs under its block of output pixels, with their padding, into scratch memory.
+Each input is copied about once, not once for each tap, and the product then has no edges to mind.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from irc.backends.cpu.kernels.arithmetic import Arithmetic
+from irc.backends.cpu.kernels.epilogue import Destination, Epilogue, Strides, row_strides
+from irc.backends.cpu.kernels.panels import Panels
+from irc.backends.cpu.kernels.tasks import ceil_div, round_up, share, unravel
+from irc.backends.cpu.kernels.vectors import clear
+from irc.backends.cpu.kernels.window import Geometry, Pair, Window, steps_inside
+from irc.backends.cpu.native import Builder, Index, Plan, Pointer, Target, Value, aligned, f32, i64, u8
+
+
+@dataclass
+class Block:
+    """The output pixels of a task: either whole rows, or a part of one row."""
+
+    image: Value
+    group: Value
+    y: Value
+    x: Value
+    height: Value
+    width: Value
+
+
+class Writer(NamedTuple):
+    """What becomes of the sums for a panel of a group and a pixel of a block."""
+
+    write: Callable[[Value, Value, Pointer], None]
+    prefetch: Callable[[Value, Value], None] = lambda panel, pixel: None
+
+
+@dataclass(frozen=True)
+class SlidingProduct:
+    """Its pointers are (x, packed, output, *operands)."""
+
+    target: Target
+    channels: int
+    outputs: int
+    window: Window
+    groups: int = 1
+    epilogue: Epilogue | None = None
+    bf16: bool = False
+
+    @property
+    def panels(self) -> Panels:
+        raise NotImplementedError
+
+    @property
+    def sliding(self) -> Window:
+        """The window that moves over the input."""
+        return self.window
+
+    @property
+    def packed_bytes(self) -> int:
+        return self.panels.size
+
+    def _panels(self, arithmetic: Arithmetic, columns: int, sets: int) -> Panels:
+        """Without dilation, the taps of a row of the window make one run."""
+        adjacent = self.sliding.kernel[1] if self.sliding.dilations[1] == 1 else 1
+        pixel = round_up(self.channels // self.groups, arithmetic.depth)
+        return Panels(arithmetic, columns, adjacent * pixel, self.sliding.taps // adjacent, sets)
+
+    @cached_property
+    def _pixel(self) -> int:
+        """The elements of a staged pixel."""
+        return self.panels.padded(self.channels // self.groups)
+
+    @cached_property
+    def _column_step(self) -> int:
+        """A window one pixel wide skips the columns between its strides, and so does the copy."""
+        return self.sliding.strides[1] if self.sliding.kernel[1] == 1 else 1
+
+    def _plan(
+        self, threads: int, batch: int, size: Pair, grid: Pair, pads: Pair, strides: Strides, in_place: bool
+    ) -> Plan:
+        panels, window, (height, width) = self.panels, self.sliding, grid
+        pixel_bytes = self._pixel * panels.arithmetic.element.bits // 8
+        row_bytes = pixel_bytes * min(window.taps, window.strides[0] * window.strides[1])
+        copies = batch * self.groups
+        product = panels.product(height * width, row_bytes, copies, panels.sets // self.groups)
+        threads = product.threads(threads)
+        blocks = product.row_blocks(threads)
+        if blocks <= height:
+            bands, segments, block = blocks, 1, (ceil_div(height, blocks), width)
+        else:
+            segments = ceil_div(blocks, max(height, 1))
+            multiple = panels.tile.rows if blocks > 4 * threads else 2
+            bands, block = height, (1, max(1, min(width, round_up(ceil_div(width, segments), multiple))))
+            segments = ceil_div(width, block[1])
+        blocks = bands * segments if copies * height * width else 0
+        groups = product.panel_groups(threads, blocks, not in_place) if blocks else 0
+        staged_rows = min(window.span(0, block[0]), window.kernel[0] * block[0])
+        staged_columns = ceil_div(window.span(1, block[1]), self._column_step)
+        offsets = panels.sums_bytes(block[0] * block[1])
+        stage = offsets + aligned(8 * block[0] * block[1])
+        scratch = (
+            stage + 64 + (0 if in_place else aligned(max(0, staged_rows * staged_columns * pixel_bytes)))
+        )
+        strides = row_strides(strides, self.epilogue, self.channels, self.outputs)
+        integers = (
+            *strides,
+            *size,
+            *grid,
+            *pads,
+            bands,
+            segments,
+            block[1],
+            groups,
+            offsets,
+            stage,
+            in_place,
+        )
+        return Plan(integers, copies * blocks * groups, scratch)
+
+    def emit(self, b: Builder) -> None:
+        source, packed, output = b.pointer(f32), b.pointer(u8), b.pointer(f32)
+        destination, geometry = Destination(output, self.epilogue), Geometry.take(b)
+        bands, segments, segment_width, panel_groups, offsets_at, stage_at, in_place = b.integers(7)
+        panels, window, stride = self.panels, self.sliding, destination.input_stride
+        per_group = panels.sets // self.groups * panels.per_set
+
+        image, group, band, segment, part = unravel(b.task, self.groups, bands, segments, panel_groups)
+        y, end = share(band, bands, geometry.output_height)
+        x = segment * segment_width
+        width = (geometry.output_width - x).at_most(segment_width)
+        block = Block(image, group, y, x, end - y, width)
+        source += image * geometry.height * geometry.width * stride + group * (self.channels // self.groups)
+
+        stage = (b.scratch + stage_at).cast(panels.arithmetic.element)
+        offsets = (b.scratch + offsets_at).cast(i64)
+        start, pitch = b.variable(stage), b.variable(b.value(self._pixel))
+        row_pitch, tap_pitch = b.variable(b.value(0)), b.variable(b.value(0))
+        for direct in b.either(in_place.ne(0)) if self._reads_in_place else [False]:
+            if direct:
+                start.value, pitch.value = source + x * stride, stride
+            else:
+                row_pitch.value, tap_pitch.value = self._stage(source, stride, stage, geometry, block)
+        if window.taps > 1:
+            for row in b.range(block.height):
+                for column in b.range(block.width):
+                    across = column * (window.strides[1] // self._column_step * self._pixel)
+                    offsets[row * block.width + column] = row * row_pitch.value + across
+
+        def left(pixel: Value) -> Pointer:
+            return start.value + (offsets[pixel] if window.taps > 1 else pixel * pitch.value)
+
+        def run_offset(run: Value) -> Index:
+            row, column = unravel(run, panels.runs // window.kernel[0])
+            return row * tap_pitch.value + column * (window.dilations[1] * self._pixel)
+
+        writer = self._writer(destination, geometry, block)
+        for panel in b.range(*share(part, panel_groups, per_group)):
+            weights = panels.locate(packed, group * per_group + panel)
+            prefetch = partial(writer.prefetch, panel)
+            for pixel, sums in panels.multiply(
+                weights, block.height * block.width, left, b.scratch, run_offset=run_offset, prefetch=prefetch
+            ):
+                writer.write(panel, pixel, sums)
+
+    def _stage(
+        self, source: Pointer, stride: Value, stage: Pointer, geometry: Geometry, block: Block
+    ) -> tuple[Value, Value]:
+        """Copy a block's inputs. Returns the distances between rows of outputs and between rows of taps."""
+        b, window, pixel, step = source.b, self.sliding, self._pixel, self._column_step
+        channels, (down, across), dilation = self.channels // self.groups, window.strides, window.dilations[0]
+        columns = ((block.width - 1) * across + window.span(1) + (step - 1)) // step
+        x = block.x * across - geometry.left
+        first, end = steps_inside(x, step, columns, geometry.width)
+        # Where the windows leave rows out, each row of taps gets its own copy of the rows under it.
+        together, apart = (block.height - 1) * down + window.span(0), block.height * window.kernel[0]
+        sparse = apart < together
+        contiguous = (stride * step).eq(pixel) & (pixel == channels)
+        for row in b.range(together.at_most(apart)):
+            below = sparse.select(row % block.height * down + row // block.height * dilation, row)
+            y = block.y * down - geometry.top + below
+            target, inside = stage + row * columns * pixel, (y >= 0) & (y < geometry.height)
+            stop = inside.select(end, first)
+            clear(target, first * pixel)
+            line = source + (y * geometry.width + x) * stride
+            run = contiguous.select(columns, 1)
+            for column in b.range(first, stop, run):
+                count = (stop - column).at_most(run) * channels
+                self.panels.stage(line + column * step * stride, target + column * pixel, count)
+            clear(target + stop * pixel, (columns - stop) * pixel)
+        pitch = columns * pixel
+        return sparse.select(1, down) * pitch, sparse.select(block.height, dilation) * pitch
+
+    @property
+    def _reads_in_place(self) -> bool:
+        """Whether the input can serve as the left side when there are no pads."""
+        return False
+
+    def _writer(self, destination: Destination, geometry: Geometry, block: Block) -> Writer:
+        raise NotImplementedError

@@ -1,0 +1,96 @@
+"""Transposed convolution, as a convolution of stride 1 with a set of columns for each phase of the stride.
+
+Counted before the pads are cropped, output j * stride + phase takes input j - t through the weight at
+(phase + t * stride) / dilation. So each output is written once, and the epilogue applies as anywhere else.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
+from irc.backends.cpu.kernels.epilogue import Destination, Strides
+from irc.backends.cpu.kernels.microkernel import best_tile
+from irc.backends.cpu.kernels.panels import Panels
+from irc.backends.cpu.kernels.sliding import Block, SlidingProduct, Writer
+from irc.backends.cpu.kernels.tasks import ceil_div, unravel
+from irc.backends.cpu.kernels.vectors import unrolled_pieces
+from irc.backends.cpu.kernels.window import Geometry, Pair, Window
+from irc.backends.cpu.native import Plan, Pointer, Value, i64, u32
+
+
+@dataclass(frozen=True)
+class TransposedConvolution(SlidingProduct):
+    """Always in f32."""
+
+    @cached_property
+    def sliding(self) -> Window:
+        height, width = (ceil_div(self.window.span(axis), self.window.strides[axis]) for axis in (0, 1))
+        return Window((height, width))
+
+    @property
+    def _phases(self) -> int:
+        return self.window.strides[0] * self.window.strides[1]
+
+    @cached_property
+    def _together(self) -> int:
+        """How many phases share a panel, which few outputs would not fill."""
+        outputs, arithmetic = self.outputs // self.groups, Arithmetic(self.target)
+        counts = [count for count in range(2, self._phases + 1) if self._phases % count == 0]
+        fitting = [
+            count for count in counts if count * outputs <= best_tile(arithmetic, count * outputs).columns
+        ]
+        return max(fitting, default=1)
+
+    @cached_property
+    def panels(self) -> Panels:
+        columns = self._together * (self.outputs // self.groups)
+        return self._panels(Arithmetic(self.target), columns, self.groups * self._phases // self._together)
+
+    def pack(self, weights: Array, bias: Array | None, out: Array) -> None:
+        """`weights` is [channels, outputs / groups, height, width]."""
+        channels, outputs, window = self.channels // self.groups, self.outputs // self.groups, self.window
+        sets = self._phases // self._together
+        for group, index in product(range(self.groups), range(sets)):
+            matrix = np.zeros((*self.sliding.kernel, channels, self._together, outputs), np.float32)
+            for y, x in np.ndindex(*window.kernel):
+                above, phase_y = divmod(y * window.dilations[0], window.strides[0])
+                before, phase_x = divmod(x * window.dilations[1], window.strides[1])
+                owner, place = divmod(phase_y * window.strides[1] + phase_x, self._together)
+                if owner == index:
+                    own = weights[group * channels : (group + 1) * channels, :, y, x]
+                    matrix[-1 - above, -1 - before, :, place] = own
+            shift = None if bias is None else np.tile(bias[group * outputs :][:outputs], self._together)
+            flat = matrix.reshape(*matrix.shape[:3], self.panels.columns)
+            self.panels.pack(out, group * sets + index, flat, [shift])
+
+    def plan(
+        self, threads: int, batch: int, size: Pair, output: Pair, pads: Pair, strides: Strides = None
+    ) -> Plan:
+        (down, across), (tall, wide) = self.window.strides, self.sliding.kernel
+        (y, above), (x, before) = divmod(pads[0], down), divmod(pads[1], across)
+        grid = ceil_div(output[0] + above, down), ceil_div(output[1] + before, across)
+        plan = self._plan(threads, batch, size, grid, (tall - 1 - y, wide - 1 - x), strides, in_place=False)
+        return plan._replace(integers=(*plan.integers, *output, above, before))
+
+    def _writer(self, destination: Destination, geometry: Geometry, block: Block) -> Writer:
+        b, panels, outputs = block.x.b, self.panels, self.outputs // self.groups
+        height, width, above, before = b.integers(4)
+        down, across = self.window.strides
+
+        def write(panel: Value, pixel: Value, sums: Pointer) -> None:
+            index, part = unravel(panel, max(panels.per_set, 1))
+            row, column = (at.cast(i64) for at in unravel(pixel.cast(u32), block.width.cast(u32)))
+            for place in b.range(self._together):
+                phase_y, phase_x = unravel(index * self._together + place, across)
+                y = (block.y + row) * down + phase_y - above
+                x = (block.x + column) * across + phase_x - before
+                with b.when((y >= 0) & (y < height) & (x >= 0) & (x < width)):
+                    at = (block.image * height + y) * width + x
+                    first = block.group * outputs + part * panels.tile.columns
+                    for piece in unrolled_pieces(b, outputs) if self._together > 1 else panels.pieces(part):
+                        destination.write(at, first, piece, piece.load(sums + place * outputs))
+
+        return Writer(write)

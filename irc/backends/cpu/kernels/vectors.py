@@ -1,0 +1,97 @@
+"""Small pieces that the kernels share: covering a row with vectors, copying and transposing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from irc.backends.cpu.native import Builder, Index, Pointer, Value, i32
+
+
+class Piece(NamedTuple):
+    """One vector's part of a row."""
+
+    offset: Index
+    lanes: int
+    mask: Value | None = None
+
+    def load(self, row: Pointer) -> Value:
+        return (row + self.offset).load(self.lanes, self.mask)
+
+    def store(self, row: Pointer, value: Value) -> None:
+        (row + self.offset).store(value, self.mask)
+
+
+def unrolled_pieces(b: Builder, count: int, start: int = 0) -> Iterator[Piece]:
+    """Cover a short row. Its end takes a narrower vector, which needs no mask if it is a power of two."""
+    for offset in range(start, count, b.target.lanes):
+        used = min(count - offset, b.target.lanes)
+        lanes = 1 << (used - 1).bit_length()
+        yield Piece(offset, lanes, None if used == lanes else b.iota(i32, lanes) < used)
+
+
+def pieces(b: Builder, count: Index) -> Iterator[Piece]:
+    """Cover a row with a loop of whole vectors, and then its end."""
+    lanes = b.target.lanes
+    whole = count & -lanes
+    if not isinstance(whole, int) or whole > 0:
+        for offset in b.range(0, whole, lanes):
+            yield Piece(offset, lanes)
+    if isinstance(count, int):
+        yield from unrolled_pieces(b, count, count & -lanes)
+    else:
+        with b.when(whole < count):
+            yield Piece(whole, lanes, b.first_lanes(count - whole, lanes))
+
+
+def clear(row: Pointer, count: Index) -> None:
+    """Write zeros in whole vectors, so `row` needs a vector of slack."""
+    b = row.b
+    for offset in b.range(0, count, b.target.lanes):
+        (row + offset).store(b.value(0, row.element.vector(b.target.lanes)))
+
+
+def _unzip(x: Value, y: Value) -> tuple[Value, Value]:
+    """The even lanes and the odd lanes of x followed by y."""
+    return x.shuffle(range(0, 2 * x.lanes, 2), y), x.shuffle(range(1, 2 * x.lanes, 2), y)
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """Transpose a square of vectors."""
+    vectors = list(rows)
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = [_unzip(x, y) for x, y in zip(vectors[::2], vectors[1::2], strict=True)]
+        vectors = [even for even, _ in pairs] + [odd for _, odd in pairs]
+    return vectors
+
+
+def lane_sums(rows: Sequence[Value]) -> Value:
+    """A vector with the sum of each vector of a square."""
+    while len(rows) > 1:
+        pairs = [_unzip(x, y) for x, y in zip(rows[::2], rows[1::2], strict=True)]
+        rows = [even + odd for even, odd in pairs]
+    return rows[0]
+
+
+def transpose(
+    source: Pointer,
+    source_stride: Index,
+    target: Pointer,
+    target_stride: Index,
+    rows: Index,
+    columns: Index,
+    convert: Callable[[Value], Value] = lambda vector: vector,
+) -> None:
+    """target[j, i] = convert(source[i, j]), which touches nothing outside the two matrices."""
+    b, lanes = source.b, source.b.target.lanes
+    square = b.stack(target.element, lanes * lanes)  # The loops through it keep the code short.
+    for i in b.range(0, rows, lanes):
+        row_mask = b.first_lanes(rows - i, lanes)
+        for j in b.range(0, columns, lanes):
+            column_mask = b.first_lanes(columns - j, lanes)
+            for row in b.range((rows - i).at_most(lanes)):
+                vector = (source + (i + row) * source_stride + j).load(lanes, column_mask)
+                (square + row * lanes).store(convert(vector))
+            slots = [square + row * lanes for row in range(lanes)]
+            for slot, vector in zip(slots, transposed([slot.load(lanes) for slot in slots]), strict=True):
+                slot.store(vector)
+            for row in b.range((columns - j).at_most(lanes)):
+                (target + (j + row) * target_stride + i).store((square + row * lanes).load(lanes), row_mask)

@@ -1,0 +1,81 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from irc.backends.cpu.kernels import Gemm, IntegerGemm
+from tests.backends.cpu.kernels.harness import (
+    Residual,
+    assert_close,
+    blank,
+    every_width,
+    floats,
+    packed,
+    run,
+    runnable,
+    widened,
+)
+
+ROWS = (0, 1, 2, 3, 5, 7, 13, 50, 401)
+
+
+@runnable("avx512", "avx2", "sse2", "aarch64")
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(0, 5), (1, 1), (37, 2), (48, 1), (19, 24), (70, 203), (2051, 70)]
+)
+def test_gemm(target, depth, columns):
+    rng = np.random.default_rng(depth)
+    kernel = Gemm(target, depth, columns, Residual())
+    weights, bias = floats(rng, columns, depth).T, floats(rng, columns)
+    for rows in ROWS:
+        a = floats(rng, rows, depth)
+        (full, *others), expected = Residual.sample(rng, a.astype(float) @ weights + bias)
+        plan = kernel.plan(2, rows, (depth + 3, columns + 1, columns + 2))
+        arrays = widened(a, 3), packed(kernel, weights, bias), blank(rows, columns + 1), widened(full, 2)
+        assert_close(run(kernel, plan, *arrays, *others)[2], widened(expected, 1))
+
+
+@every_width
+def test_no_columns(target):
+    assert Gemm(target, 5, 0).plan(2, 9).tasks == 0
+
+
+@runnable("avx512bf16")
+@pytest.mark.parametrize(("depth", "columns"), [(33, 70), (2100, 48)])
+def test_bf16_rounds_both_sides_and_sums_in_f32(target, depth, columns):
+    rng = np.random.default_rng(0)
+    kernel, a, weights = (
+        Gemm(target, depth, columns, bf16=True),
+        floats(rng, 15, depth),
+        floats(rng, depth, columns),
+    )
+    result = run(kernel, kernel.plan(2, 15), a, packed(kernel, weights, None), blank(15, columns))[2]
+    assert_close(
+        result, a.astype(ml_dtypes.bfloat16).astype(float) @ weights.astype(ml_dtypes.bfloat16).astype(float)
+    )
+
+
+@runnable("avx512vnni", "avx512", "avxvnni", "avx2", "sse2", "aarch64")
+@pytest.mark.parametrize(
+    ("depth", "columns", "dtype", "symmetric", "dequantize"),
+    [(64, 100, np.int8, True, True), (4103, 19, np.uint8, False, False), (7, 1, np.int8, False, True)],
+)
+def test_integer_gemm_is_exact(target, depth, columns, dtype, symmetric, dequantize):
+    rng = np.random.default_rng(depth)
+    weights, zero_points = (rng.integers(0, 256, s).astype(dtype) for s in ((depth, columns), columns))
+    zero_points *= not symmetric
+    weights[:, 0] = np.iinfo(dtype).max  # With a row of 255, this saturates 16-bit sums.
+    scales, bias, scale = floats(rng, columns), floats(rng, columns), floats(rng, 1)
+    needs = IntegerGemm.needs_zero_points(weights, zero_points)
+    assert needs != symmetric
+    kernel = IntegerGemm(target, depth, columns, None, dequantize, needs)
+    constant = packed(kernel, weights, bias, zero_points=zero_points, scales=scales)
+    for rows in ROWS[:-1]:
+        a = rng.integers(0, 256, (rows, depth), np.uint8)
+        a[:1] = 255
+        exact = (a.astype(int) - 77) @ (weights.astype(int) - zero_points)
+        out = np.zeros((rows, columns), np.float32 if dequantize else np.int32)
+        result = run(kernel, kernel.plan(2, rows), a, constant, out, np.uint8([77]), scale)[2]
+        if dequantize:
+            assert_close(result, exact * scales * scale + bias)
+        else:
+            np.testing.assert_array_equal(result, exact)

@@ -6,8 +6,8 @@ from irc.core.function import Function
 from irc.formats.files import replacing
 from irc.formats.text.parser import Parser
 from irc.formats.text.printer import Printer
-from irc.formats.text.sidecar import Sidecar, sidecar_path
-from irc.formats.text.syntax import VERSION
+from irc.formats.text.syntax import VERSION, WEIGHTS_SUFFIX
+from irc.formats.weights import WeightsFile, weights_path
 
 __all__ = ["parse", "read", "to_text", "write"]
 
@@ -31,8 +31,8 @@ def read(path: Path) -> Function:
 
 
 def write(function: Function, path: Path) -> None:
-    sidecar = Sidecar()
-    text = Printer(lossless=True, sidecar=sidecar).document(function)
-    with replacing(*([sidecar_path(path), path] if sidecar.arrays else [path])) as streams:
-        weights = f' weights "{sidecar.write(streams[0])}"' if sidecar.arrays else ""
-        streams[-1].write(f"irc {VERSION}{weights}\n{text}".encode())
+    weights = WeightsFile()
+    text = Printer(lossless=True, weights=weights).document(function)
+    with replacing(*([weights_path(path, WEIGHTS_SUFFIX), path] if weights.arrays else [path])) as streams:
+        pairing = f' weights "{weights.write(streams[0])}"' if weights.arrays else ""
+        streams[-1].write(f"irc {VERSION}{pairing}\n{text}".encode())

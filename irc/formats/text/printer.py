@@ -18,8 +18,8 @@ from irc.core.shape import PartialShape
 from irc.core.symint import Dimension
 from irc.core.terminals import Constant, Parameter, Result
 from irc.formats.text.elements import spell_float, spell_floats
-from irc.formats.text.sidecar import Sidecar
 from irc.formats.text.syntax import PLAIN_LABEL, quoted, spelled
+from irc.formats.weights import WeightsFile
 
 _MAX_INLINE = 16
 """The most elements of a constant that stands where it is used."""
@@ -29,10 +29,10 @@ _MAX_SIGNATURE = 100
 
 
 class Printer:
-    """Large constants go to `sidecar`. Without one they are spelled out if `lossless`, else elided."""
+    """Large constants go to `weights`. Without it they are spelled out if `lossless`, else elided."""
 
-    def __init__(self, *, lossless: bool, sidecar: Sidecar | None = None) -> None:
-        self.lossless, self.sidecar = lossless, sidecar
+    def __init__(self, *, lossless: bool, weights: WeightsFile | None = None) -> None:
+        self.lossless, self.weights = lossless, weights
         self._ranges: dict[str, str] = {}
         self._labels: dict[Output | Node, str] = {}
         self._indent = ""
@@ -204,8 +204,8 @@ class Printer:
         kind = ElementType.of(array.dtype)
         if array.size > _MAX_SPELLED and not self.lossless:
             return f"{kind}{list(array.shape)}{{...}}"
-        if array.size > _MAX_SPELLED and self.sidecar and kind.kind != "string":
-            return f"{kind}{list(array.shape)}@{self.sidecar.place(array)}"
+        if array.size > _MAX_SPELLED and self.weights and kind.kind != "string":
+            return f"{kind}{list(array.shape)}@{self.weights.place(array)}"
         words = spell_floats(array) if kind.is_float else map(self._value, array.reshape(-1).tolist())
         elements = ", ".join(words)
         if array.ndim == 0:

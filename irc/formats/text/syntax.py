@@ -11,6 +11,7 @@ from irc.core.errors import IrcError
 from irc.core.expression import PLAIN_NAME
 
 VERSION = 1
+WEIGHTS_SUFFIX = ".irc.bin"
 MAX_DEPTH = 128
 """How deep brackets may nest."""
 

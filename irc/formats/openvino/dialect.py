@@ -1,0 +1,161 @@
+"""Where an op of irc and the same op of OpenVINO differ, in meaning or in what they accept."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from irc import ops
+from irc.core.body import inlined
+from irc.core.composite import decomposed
+from irc.core.element_type import i64
+from irc.core.errors import UnsupportedError
+from irc.core.node import Node
+from irc.core.output import Output, Value
+from irc.formats.openvino.layers import is_users
+
+Rewritten = Node | Sequence[Output] | None
+
+
+def as_openvino_means(kind: type[Node], inputs: list[Any], attributes: dict[str, Any], name: str) -> Node:
+    """The node for a layer."""
+    if kind is ops.Squeeze and not attributes.get("allow_axis_skip"):  # It still skips what cannot be 1.
+        axes, shape = inputs[1].ints() if len(inputs) > 1 else None, inputs[0].partial_shape
+        if axes and not all(shape[axis].compatible(1) for axis in axes):
+            kind, attributes = ops.v0.Squeeze, {}
+    return kind(*inputs, **attributes, name=name)
+
+
+def for_openvino(node: Node) -> Sequence[Output] | None:
+    """Values that equal the node's outputs and are nearer to OpenVINO; None if it can be written."""
+    if is_users(type(node)):
+        return _outputs(node.upgrade()) or decomposed(node)
+    if not node.in_opsets and not isinstance(node, ops.Opaque):
+        parts = decomposed(node)
+        if not parts:
+            raise UnsupportedError("OpenVINO has no such op, and it cannot be decomposed for these inputs")
+        return parts
+    rewrite = _REWRITES.get(node.type_info.name)
+    return _outputs(_with_strict_ranks(node)) or (_outputs(rewrite(node)) if rewrite else None)
+
+
+def _outputs(found: Any) -> Sequence[Output] | None:
+    if found is None or isinstance(found, Node):
+        return None if found is None else found.outputs
+    return [item.output() for item in (found if isinstance(found, list | tuple) else [found])]
+
+
+# irc takes one element of any rank for a scalar, and a scalar for a list of one. By input index:
+_SCALARS = {
+    "CumSum": (1,), "HardSigmoid": (1, 2), "OneHot": (1, 2, 3), "Pad": (3,), "Range": (0, 1, 2), "Split": (1,),
+    "Swish": (1,), "TopK": (1,),
+}  # fmt: skip
+_LISTS = {
+    "Broadcast": (1,), "Pad": (1, 2), "Reshape": (1,), "Slice": (1, 2, 3, 4), "Tile": (1,), "Transpose": (1,),
+    "VariadicSplit": (2,),
+}  # fmt: skip
+
+
+def _with_strict_ranks(node: Node) -> Rewritten:
+    def strict(index: int, source: Output) -> Output:
+        if source.rank and index in _SCALARS.get(node.type_info.name, ()):
+            return _reshaped(source, ())
+        return (
+            _reshaped(source, (1,))
+            if source.rank == 0 and index in _LISTS.get(node.type_info.name, ())
+            else source
+        )
+
+    inputs = [strict(*pair) for pair in enumerate(node.inputs)]
+    return None if inputs == node.inputs else node.clone_with_new_inputs(inputs)
+
+
+def _reshaped(source: Output, shape: tuple[int, ...]) -> Output:
+    known = source.constant
+    return (
+        ops.Reshape(source, list(shape)) if known is None else ops.Constant(known.reshape(shape))
+    ).output()
+
+
+def _pad(node: Any) -> Rewritten:
+    """OpenVINO cannot wrap, nor mirror more than once; and it crops last, where irc crops first."""
+    data, mode = node.data, node.pad_mode
+    before, after = node.integers(node.pads_begin), node.integers(node.pads_end)
+    if mode == "constant" or before is None or after is None:
+        if mode == "wrap":
+            raise UnsupportedError('the mode "wrap" needs a known rank')
+        return None
+    amounts = [*before, *after]
+    front, back = (ops.Convert(pads, i64) for pads in (node.pads_begin, node.pads_end))
+    crops = any(amount.max < 0 for amount in amounts) and any(amount.max > 0 for amount in amounts)
+    sizes = [*node.ranked(data, len(before))] * 2
+    repeats = any(pad.min > size.max - (mode == "reflect") for pad, size in zip(amounts, sizes, strict=True))
+    if not (crops or mode == "wrap" or (repeats and mode != "edge")):
+        return None
+    if any(amount.min < 0 for amount in amounts):
+        data = ops.Pad(data, ops.Minimum(front, 0), ops.Minimum(back, 0)).output()
+    for axis in range(len(before)):
+        if max(before[axis].max, after[axis].max) > 0:
+            size = ops.Gather(ops.ShapeOf(data), axis, 0).output()
+            low, high = (ops.Maximum(ops.Gather(pads, axis, 0), 0) for pads in (front, back))
+            positions = ops.Range(-low, size + high, 1, i64).output()
+            data = ops.Gather(data, _source_positions(positions, size, mode), axis).output()
+    return [data]
+
+
+def _source_positions(positions: Output, size: Output, mode: str) -> Value:
+    if mode == "edge":
+        return ops.Minimum(ops.Maximum(positions, 0), size - 1)
+    if mode == "wrap":
+        return positions % size
+    period = ops.Maximum(2 * size - 2 * (mode == "reflect"), 1)
+    return ops.Minimum(positions % period, period - positions % period - int(mode == "symmetric"))
+
+
+def _broadcast(node: Any) -> Rewritten:
+    if type(node) is ops.Broadcast and node.mode != "explicit" and node.axes_mapping is not None:
+        return ops.Broadcast(node.data, node.target_shape, mode=node.mode)
+    return None
+
+
+def _gather(node: Any) -> Rewritten:
+    """Only version 8 counts negative indices from the end."""
+    return None if node.indices.bounds().min >= 0 else node.upgrade()
+
+
+def _if(node: Any) -> Rewritten:
+    """OpenVINO refuses a branch that is not valid, even if it is never taken."""
+    return inlined(node.viable_bodies()[0], node.values) if any(node.failures) else None
+
+
+def _loop(node: Any) -> Rewritten:
+    if node.failure:
+        raise UnsupportedError(f"its body is not valid for these shapes: {node.failure}")
+    return None
+
+
+def _read_value(node: Any) -> Rewritten:
+    """Left out, a variable's type is unknown to OpenVINO, and to irc that of the initial value."""
+    kind, shape = node.output().element_type, node.output().partial_shape
+    if type(node) is ops.ReadValue and (node.variable_shape is None or node.variable_type is not kind):
+        return node.clone_with_new_inputs(node.inputs, variable_type=kind, variable_shape=shape)
+    return None
+
+
+def _attention(node: Any) -> Rewritten:
+    """A layer cannot leave out an input before one that it has."""
+    if node.attention_mask is None and node.scale is not None:
+        nothing = np.zeros((), node.query.element_type.dtype)
+        return type(node)(node.query, node.key, node.value, nothing, node.scale, causal=node.causal)
+    return None
+
+
+_REWRITES: dict[str, Callable[[Any], Rewritten]] = {
+    "Broadcast": _broadcast,
+    "Gather": _gather,
+    "If": _if,
+    "Loop": _loop,
+    "Pad": _pad,
+    "ReadValue": _read_value,
+    "ScaledDotProductAttention": _attention,
+}

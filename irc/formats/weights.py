@@ -12,7 +12,7 @@ import numpy as np
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
 
-_CHUNK_BYTES = 1 << 24
+_CHUNK_BYTES = 1 << 21
 _ALIGNMENT = 64
 _DIGEST_BYTES = 32
 
@@ -82,11 +82,11 @@ def chunks(array: Array) -> Iterator[Array]:
     step = _CHUNK_BYTES // array.itemsize
     for start in range(0, array.size, step):
         yield flat[start : start + step].view(np.uint8)
-        if array.size >= step:
-            _release_pages(array)
+        release_pages(array)
 
 
-def _release_pages(array: Array) -> None:
+def release_pages(array: Array) -> None:
+    """If `array` is mapped, let the file's pages stop counting as this process's memory."""
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj

@@ -16,6 +16,14 @@ from irc.formats.openvino.layers import is_users
 
 Rewritten = Node | Sequence[Output] | None
 
+_OWN_MODES = {
+    "coordinate_transformation_mode": ("half_pixel_symmetric", "tf_crop_and_resize"),
+    "mode": ("corner_max",),
+}
+_OWN_INPUTS = {"Interpolate": "roi", "LSTMSequence": "p"}
+_ACTIVATIONS = {"LST": 3, "GRU": 2, "RNN": 1}
+"""How many a recurrent layer has in OpenVINO, where both directions share them."""
+
 
 def as_openvino_means(kind: type[Node], inputs: list[Any], attributes: dict[str, Any], name: str) -> Node:
     """The node for a layer."""
@@ -30,13 +38,39 @@ def for_openvino(node: Node) -> Sequence[Output] | None:
     """Values that equal the node's outputs and are nearer to OpenVINO; None if it can be written."""
     if is_users(type(node)):
         return _outputs(node.upgrade()) or decomposed(node)
-    if not node.in_opsets and not isinstance(node, ops.Opaque):
-        parts = decomposed(node)
-        if not parts:
-            raise UnsupportedError("OpenVINO has no such op, and it cannot be decomposed for these inputs")
-        return parts
+    if lack := _lack(node):
+        if parts := _outputs(node.upgrade()) or decomposed(node):
+            return parts
+        raise UnsupportedError(f"OpenVINO does not have {lack}, and irc cannot spell it in other ops here")
     rewrite = _REWRITES.get(node.type_info.name)
     return _outputs(_with_strict_ranks(node)) or (_outputs(rewrite(node)) if rewrite else None)
+
+
+def _lack(node: Node) -> str | None:
+    """What the node uses of irc's additions to OpenVINO's ops."""
+    name = node.type_info.name
+    if isinstance(node, ops.Opaque | ops.Parameter | ops.Result):
+        return None
+    if not node.in_opsets or name == "TensorIterator":
+        return "this op"
+    for key, field in node.attribute_fields.items():
+        value = vars(node)[key]
+        if field.is_internal and key != "is_foldable" and value != field.default:
+            return f"the attribute {key}"
+        if value in _OWN_MODES.get(key, ()):
+            return f'the {key} "{value}"'
+    if name in _OWN_INPUTS and getattr(node, _OWN_INPUTS[name], None) is not None:
+        return f"the input {_OWN_INPUTS[name]}"
+    if (name == "GridSample" and node.outputs[0].rank not in (None, 4)) or (
+        name == "Col2Im" and len(node.attributes["strides"]) != 2
+    ):
+        return "this op for other than two spatial axes"
+    activations = getattr(node, "activations", ())
+    if not set(activations) <= {"sigmoid", "tanh", "relu"} or len(activations) > _ACTIVATIONS.get(
+        name[:3], 0
+    ):
+        return f"the activations {', '.join(activations)}"
+    return None
 
 
 def _outputs(found: Any) -> Sequence[Output] | None:
@@ -134,6 +168,41 @@ def _loop(node: Any) -> Rewritten:
     return None
 
 
+def _lstm_cell(node: Any) -> Rewritten:
+    """OpenVINO's CPU plugin runs version 0 without regard to `weights_format`."""
+    return _outputs(node.upgrade())
+
+
+def _average_pool(node: Any) -> Rewritten:
+    """With "ceil_torch", OpenVINO's CPU plugin also counts the taps that overhang the pads."""
+    if node.exclude_pad or node.rounding_type != "ceil_torch" or node.auto_pad != "explicit":
+        return None
+    before, strides, axes = list(node.pads_begin), list(node.strides), list(range(2, 2 + len(node.kernel)))
+    padded = ops.Pad(node.data, [0, 0, *before], [0, 0, *node.pads_end])
+    none = (0,) * len(axes)
+    pooled = node.clone_with_new_inputs([padded], exclude_pad=True, pads_begin=none, pads_end=none)
+    started = (ops.Gather(ops.ShapeOf(node.data), axes, 0) + before + strides - 1) // strides
+    return ops.Slice(pooled, list(none), started, [1] * len(axes), axes)  # No window starts in the end pads.
+
+
+def _cumulative_sum(node: Any) -> Rewritten:
+    return ops.CumSum(node.data, 0, **node.attributes) if node.axis is None else None
+
+
+def _einsum(node: Any) -> Rewritten:
+    equation = node.equation.replace(" ", "")
+    return None if equation == node.equation else ops.Einsum(node.values, equation=equation)
+
+
+def _strided_slice(node: Any) -> Rewritten:
+    """OpenVINO wants masks of one length, and its CPU plugin lets `begin_mask` move a shrunk axis."""
+    length = max(map(len, node.attributes.values()))
+    masks = {key: (*mask, *[0] * (length - len(mask))) for key, mask in node.attributes.items()}
+    pairs = zip(masks["begin_mask"], masks["shrink_axis_mask"], strict=True)
+    masks["begin_mask"] = tuple(0 if shrinks else bit for bit, shrinks in pairs)
+    return None if masks == node.attributes else node.clone_with_new_inputs(node.inputs, **masks)
+
+
 def _read_value(node: Any) -> Rewritten:
     """Left out, a variable's type is unknown to OpenVINO, and to irc that of the initial value."""
     kind, shape = node.output().element_type, node.output().partial_shape
@@ -151,11 +220,16 @@ def _attention(node: Any) -> Rewritten:
 
 
 _REWRITES: dict[str, Callable[[Any], Rewritten]] = {
+    "AvgPool": _average_pool,
     "Broadcast": _broadcast,
+    "CumSum": _cumulative_sum,
+    "Einsum": _einsum,
     "Gather": _gather,
     "If": _if,
+    "LSTMCell": _lstm_cell,
     "Loop": _loop,
     "Pad": _pad,
     "ReadValue": _read_value,
     "ScaledDotProductAttention": _attention,
+    "StridedSlice": _strided_slice,
 }

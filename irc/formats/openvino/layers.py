@@ -19,7 +19,11 @@ EXTENSION = "extension"
 _TYPES = {"Constant": "Const", "Relu": "ReLU", "Softmax": "SoftMax", "PRelu": "PReLU"}
 _OPS = {layer_type: name for name, layer_type in _TYPES.items()}
 _KEYS = {"pythondiv": "m_pythondiv", "exclude_pad": "exclude-pad"}
-_SYNONYMS = {("auto_pad", "notset"): "explicit", ("auto_broadcast", "explicit"): "none"}
+_SYNONYMS = {
+    ("auto_pad", "notset"): "explicit",
+    ("auto_broadcast", "explicit"): "none",
+    ("mode", "none"): "explicit",
+}
 
 # The opsets in which an op got a new version, whether or not irc has that version.
 _REVISED_IN = {
@@ -73,22 +77,28 @@ def read_attributes(kind: type[Node], data: Mapping[str, str]) -> dict[str, Any]
         _key(kind, name): field for name, field in kind.attribute_fields.items() if not field.is_internal
     }
     attributes = {}
-    for key, text in data.items():
+    for key, text in _plain(kind.type_info.name, data).items():
         if key not in fields:
-            if key == "output_padding" and not text.strip(
-                "0, "
-            ):  # Old releases gave one to every convolution.
-                continue
             raise UnsupportedError(f"the attribute {key} is not implemented")
         try:
-            attributes[fields[key].name] = _value(
-                _SYNONYMS.get((key, text.lower()), text), fields[key].annotation
-            )
+            synonym = text if is_users(kind) else _SYNONYMS.get((key, text.lower()), text)
+            attributes[fields[key].name] = _value(synonym, fields[key].annotation)
         except (KeyError, ValueError):
             raise IrcError(f"the attribute {key} cannot be {text[:40]!r}") from None
         except UnsupportedError as error:
             raise error.located(f"attribute {key}") from None
     return attributes
+
+
+def _plain(name: str, data: Mapping[str, str]) -> dict[str, str]:
+    """`data` without the other spellings that some release of OpenVINO has for the same thing."""
+    plain = dict(data)
+    if name in ("Convolution", "GroupConvolution") and not plain.get("output_padding", "").strip("0, "):
+        plain.pop("output_padding", None)
+    for key in ("output_size", "output_roi") if name == "ROIPooling" else ():
+        if sizes := plain.pop(key, None):
+            plain = dict(zip(("pooled_h", "pooled_w"), sizes.split(","), strict=False)) | plain
+    return plain
 
 
 def _key(kind: type[Node], name: str) -> str:

@@ -5,14 +5,16 @@ import warnings
 from irc import ops
 from irc.core.errors import UnsupportedError
 from irc.core.function import Function
-from irc.core.node import Node
 from irc.formats.openvino.dialect import for_openvino
+
+_STEPS = ((None, "ReadValue"), ("ReadValue", "Assign"))
 
 
 def lowered(original: Function) -> Function:
     function = original.clone()
     _freeze_defaults(function)
     _lower(function)
+    _separate_ports(function)
     _check_variables(function)
     return function
 
@@ -54,17 +56,24 @@ def _lower(function: Function) -> None:
     function.settle()
 
 
+def _separate_ports(function: Function) -> None:
+    """OpenVINO mixes up the names of an input and an output that are one tensor."""
+    for result in function.results:
+        value = result.value
+        if isinstance(value.node, ops.Parameter) and value.node.name != result.name:
+            kind = value.element_type
+            copy = ops.Convert(value, kind) if kind.is_float or kind.is_integral else ops.Identity(value)
+            function.adopt([copy])
+            function.connect(result.input(0), copy.output())
+
+
 def _check_variables(function: Function) -> None:
     """In OpenVINO a variable is read once and then assigned at most once, with no other order."""
-    last: dict[str, Node] = {}
+    last: dict[str, str] = {}
     for node in (node for part in function.functions() for node in part.ordered_ops()):
         if node.type_info.name in ("ReadValue", "Assign"):
-            earlier = last.get(variable := node.attributes["variable_id"])
-            expected = "ReadValue" if earlier is None else "Assign"
-            if node.type_info.name != expected or (
-                earlier is not None and earlier.type_info.name == "Assign"
-            ):
-                raise UnsupportedError(
-                    f"{node!r}: OpenVINO needs one ReadValue of the variable {variable}, and after it one Assign"
-                )
-            last[variable] = node
+            variable = node.attributes["variable_id"]
+            if (last.get(variable), node.type_info.name) not in _STEPS:
+                rule = f"OpenVINO needs one ReadValue of the variable {variable}, and after it one Assign"
+                raise UnsupportedError(f"{node!r}: {rule}")
+            last[variable] = node.type_info.name

@@ -41,7 +41,7 @@ def read(path: Path) -> Function:
     if net is None or net.tag != "net":
         raise IrcError("this is not OpenVINO IR, which starts with <net>")
     if net.get("version") not in _VERSIONS:
-        raise UnsupportedError(f"irc reads OpenVINO IR of versions 10 and 11, not version {net.get('version')}")
+        raise UnsupportedError(f"irc reads OpenVINO IR of version 10 or 11, not {net.get('version')}")
     if net.find("pre-process") is not None:
         raise UnsupportedError("<pre-process> is not implemented")
     return _Reader(path, net).function()
@@ -75,14 +75,16 @@ class _Reader:
         with distrusting("the network"):
             function = Function(results, list(parameters.values()), self.net.get("name", "main"), body.sinks)
         # Version 10 has what is now runtime info in elements of its own.
-        info += [[part.tag, dict(part.attrib), read_tree(part)] for part in self.net if part.tag not in _NET_PARTS]
+        info += [
+            [part.tag, dict(part.attrib), read_tree(part)] for part in self.net if part.tag not in _NET_PARTS
+        ]
         if kept := [entry for entry in info if entry[0] != spelling.SHAPES_INFO]:
             function.metadata[KEY] = {"rt_info": kept}
         return function
 
     def _result_name(self, layer: Layer, layers: Mapping[int, Layer], taken: set[str]) -> str:
         source, index = layers[layer.sources[0].layer], layer.sources[0].output
-        names = [*read_names(layer.element.get("output_names", "")) or _names(source, index)]
+        names = list(read_names(layer.element.get("output_names", "")) or _names(source, index))
         if self.net.get("version") == "10":
             names.append(f"{source.name}.{index}" if len(source.outputs) > 1 else source.name)
         names.sort(key=lambda name: name != layer.name.removesuffix("/sink_port_0"))
@@ -105,7 +107,9 @@ class _Reader:
                 sources = (layer.sources[index] for index in range(len(layer.inputs)))
                 inputs = [values[source.layer][source.output] for source in sources]
                 if layer.type == "Parameter":
-                    values[layer.id] = [arguments[layer.id] if layer.id in arguments else _parameter(layer).output()]
+                    values[layer.id] = [
+                        arguments[layer.id] if layer.id in arguments else _parameter(layer).output()
+                    ]
                 elif layer.type == "Result":
                     if len(inputs) != 1 or layer.outputs:
                         raise IrcError("it must have one input and no output")

@@ -1,0 +1,344 @@
+"""Bodies, state, names, shapes and constants, against the real OpenVINO."""
+
+import itertools
+import re
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import openvino as ov
+import pytest
+from openvino import opset6, opset13
+
+import irc
+from irc import ops
+from irc.core.fields import In
+from irc.debug.compare import difference
+from irc.formats.text import parse, to_text
+
+CORE = ov.Core()
+RNG = np.random.default_rng(0)
+
+
+def random(*shape):
+    return RNG.standard_normal(shape).astype(np.float32)
+
+
+def compiled(model):
+    return CORE.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+
+def interpreted(function, feed=()):
+    return irc.compile(function, backend="interpreter")(feed)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a model.xml"
+
+
+def loaded(model, path, *, compress=False):
+    ov.save_model(model, path, compress_to_fp16=compress)
+    return irc.load(path)
+
+
+def assert_written_right(function, path, *feeds):
+    irc.save(function, path)
+    for feed in feeds:
+        expected = interpreted(function, feed)
+        assert difference(compiled(path)(feed).to_tuple(), expected, 1e-5) is None
+        assert difference(interpreted(irc.load(path), feed), expected, 1e-6) is None
+
+
+def assert_read_right(model, path, *feeds):
+    function = loaded(model, path)
+    for feed in feeds:
+        assert difference(interpreted(function, feed), compiled(model)(feed).to_tuple(), 1e-5) is None
+    assert_written_right(function, path, *feeds)
+
+
+# Bodies.
+
+
+def test_if_whose_branches_read_different_values(path):
+    flag, a, b = opset13.parameter([], bool), opset13.parameter([-1]), opset13.parameter([-1])
+    p, q, r = (opset13.parameter([-1]) for _ in range(3))
+    first = [opset13.result(opset13.relu(p)), opset13.result(opset13.negative(p))]
+    second = [opset13.result(q - r), opset13.result(opset13.abs(r))]
+    node = opset13.if_op(flag)
+    node.set_then_body(ov.Model(first, [p]))
+    node.set_else_body(ov.Model(second[::-1], [r, q]))
+    node.set_input(b.output(0), p, q)
+    node.set_input(a.output(0), None, r)
+    outputs = [node.set_output(*pair) for pair in zip(first, second, strict=True)]
+    feeds = [[np.array(taken), random(3), random(3)] for taken in (True, False)]
+    assert_read_right(ov.Model(outputs, [flag, a, b]), path, *feeds)
+
+
+def test_a_branch_that_cannot_be_valid_is_left_out(path):
+    function = parse("""func(%c: boolean[], %x: f32[3]) {
+      %y = If(%c, [%x], then_body=func(%v: f32[?]) { %r = Abs(%v) return %r },
+                        else_body=func(%v: f32[?]) { %r = Add(%v, f32{1, 2}) return %r })
+      return %y }""")
+    assert_written_right(function, path, [np.array(True), random(3)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "direction", "axis", "part"),
+    [
+        *itertools.product(["TensorIterator"], [1, -1], [1, 2], [1, 2]),
+        *itertools.product(["TensorIterator", "Loop"], [1], [0], [1]),
+    ],
+)
+def test_sliced_inputs_and_joined_outputs(kind, direction, axis, part, path):
+    shape = [2, 4, 6]
+    part_shape = [*shape[:axis], part, *shape[axis + 1 :]]
+    data, start, gain = opset13.parameter(shape), opset13.parameter(part_shape), opset13.parameter([1])
+    piece, state, factor = (
+        opset13.parameter(part_shape),
+        opset13.parameter(part_shape),
+        opset13.parameter([1]),
+    )
+    total = state * factor + piece
+    results = [opset13.result(value) for value in (total, opset13.tanh(total), opset13.constant(True))]
+    if kind == "Loop":
+        node = opset13.loop(opset13.constant(shape[axis] // part), opset13.constant(True))
+        node.set_function(ov.Model(results, [piece, state, factor]))
+        node.set_special_body_ports([-1, 2])
+    else:
+        node = opset13.tensor_iterator()
+        node.set_body(ov.Model(results[:2], [piece, state, factor]))
+    walk = (0, part, part, -1, axis) if direction > 0 else (-1, -part, part, 0, axis)
+    node.set_invariant_input(factor, gain.output(0))
+    node.set_sliced_input(piece, data.output(0), *walk)
+    node.set_merged_input(state, start.output(0), results[0].output(0))
+    outputs = [node.get_concatenated_slices(results[1].output(0), *walk)]
+    outputs += [node.get_iter_value(result.output(0), -1) for result in results[:2]]
+    model = ov.Model(outputs, [data, start, gain])
+    assert_read_right(model, path, [random(*shape), random(*part_shape), random(1)])
+
+
+LOOP = """func(%n: i64[], %x: f32[2]) {
+  %last, %grown, %all = Loop(%n, true, [%x, %x, %x], carried=2,
+    body=func(%i: i64[], %go: boolean[], %s: f32[2], %g: f32[?], %k: f32[2]) {
+      %f = Convert(%i, destination_type=f32)
+      %t = Multiply(%k, %f)
+      %next = Add(%s, %t)
+      %longer = Concat([%g, %t], axis=0)
+      %small = Less(%i, 3)
+      %again = LogicalAnd(%go, %small)
+      return %again, %next, %longer, %next
+    })
+  return %last, %grown, %all
+}"""
+
+
+def test_loop_with_a_counter_a_condition_and_a_growing_value(path):
+    assert_written_right(parse(LOOP), path, *([np.array(n), random(2)] for n in (2, 9, -1, 0)))
+    assert to_text(irc.load(path)).count(" = ") == LOOP.count(" = ")
+
+
+def test_tensor_iterator_and_call_are_spelled_out(path):
+    function = parse("""func(%x: f32[3, 2], %s: f32[1, 2]) {
+      %last, %all = TensorIterator([%s, %x], carried=1, slices=((0, 0, -1, 1)), joins=((0, 1)),
+        body=func(%h: f32[1, 2], %p: f32[1, 2]) {
+          %n = Call([%h, %p], body=func(%a: f32[...], %b: f32[...]) { %c = Subtract(%b, %a) return %c })
+          return %n, %n
+        })
+      return %last, %all }""")
+    assert_written_right(function, path, [random(3, 2), random(1, 2)])
+
+
+# State.
+
+
+def test_state(path):
+    x = opset13.parameter([2])
+    old = opset6.read_value(opset13.constant(np.ones(2, np.float32)), "v", np.float32, [2])
+    model = ov.Model([opset13.result(old + x)], [opset6.assign(opset13.relu(x), "v")], [x])
+    function = loaded(model, path)
+    irc.optimize(function)
+    irc.save(function, path)
+    runs = [compiled(m).create_infer_request().infer for m in (model, path)]
+    ours = irc.compile(function, backend="interpreter")
+    for feed in ([random(2)] for _ in range(3)):
+        expected = ours(feed)
+        assert [difference(run(feed).to_tuple(), expected) for run in runs] == [None, None]
+
+
+def test_a_read_after_a_write_is_refused(path):
+    function = parse("""func(%x: f32[2]) {
+      %a = Assign(%x, variable_id="v") <name="store">
+      %r = ReadValue(%x, variable_id="v") <after=[%a]>
+      sinks %a return %r }""")
+    with pytest.raises(irc.UnsupportedError, match=r'"store".*variable v'):
+        irc.save(function, path)
+
+
+# The interface.
+
+
+@pytest.mark.parametrize("name", ['a"b', "a,b", "<&>", "line\nbreak", "名前", "back\\", "a b"], ids=ascii)
+def test_any_name(name, path):
+    x = ops.Parameter(irc.f32, [irc.Dimension.symbol(name, 1, 4), "2..", "?"], name=name)
+    y = ops.Abs(x, name=name)
+    irc.save(irc.Function({f"1{name}": y, "twin": y}, [x]), path)
+    theirs = CORE.read_model(path)
+    assert str(theirs.input(name).partial_shape) == "[1..4,2..,?]"
+    assert [port.names for port in theirs.outputs] == [{f"1{name}"}, {"twin"}]
+    for back in (irc.load(path), loaded(theirs, path.with_name("b.xml"))):
+        assert [(p.name, p.shape) for p in back.parameters] == [(name, x.shape)]
+        assert [result.name for result in back.results] == [f"1{name}", "twin"]
+
+
+def test_an_input_that_is_an_output(path):
+    irc.save(parse('func(%x: f32[]) { return %x as "y", %x as "x" }'), path)
+    assert interpreted(irc.load(path), {"x": 2.0}).to_dict() == {"y": 2, "x": 2}
+    assert compiled(path)({"x": np.float32(2)})["y"] == 2
+
+
+def test_names_of_dimensions_do_not_outlive_a_reshape(path):
+    irc.save(parse("func(%x: f32[n]) { return %x }"), path)
+    theirs = CORE.read_model(path)
+    theirs.reshape([5])
+    assert loaded(theirs, path.with_name("b.xml")).parameters[0].shape == [5]
+
+
+def test_a_default_becomes_a_constant(path):
+    with pytest.warns(UserWarning, match="constants: w"):
+        irc.save(parse("func(%w: f32[] = f32(2), %x: f32[]) { %y = Add(%x, %w) return %y }"), path)
+    assert compiled(path)([np.float32(1)])[0] == 3
+
+
+def test_runtime_info(path):
+    x = opset13.parameter([1, 3], name="x")
+    x.set_layout(ov.Layout("NC"))
+    model = ov.Model([opset13.relu(x)], [x])
+    model.set_rt_info("cat dog", ["model info", "labels"])
+    irc.save(loaded(model, path), path.with_suffix(".irc"))
+    irc.save(irc.load(path.with_suffix(".irc")), path)
+    back = CORE.read_model(path)
+    assert back.get_rt_info(["model info", "labels"]).astype(str) == "cat dog"
+    assert back.get_parameters()[0].layout == ov.Layout("NC")
+
+
+def test_version_10(path):
+    x = opset13.parameter([2], name="x")
+    ov.serialize(
+        ov.Model([opset13.relu(x + np.ones(2, np.float32), name="act")], [x]), path, version="IR_V10"
+    )
+    assert 'version="10"' in path.read_text()
+    path.write_text(
+        re.sub(r' \w*names="[^"]*"', "", path.read_text())
+    )  # Its first releases had no tensor names.
+    outputs = interpreted(irc.load(path), {"x": np.array([-3, 1], np.float32)})
+    assert outputs["act"].tolist() == [0, 2]
+
+
+# Constants.
+
+
+def test_compressed_weights_stay_compressed(path):
+    x = opset13.parameter([1, 128])
+    function = loaded(ov.Model([opset13.matmul(x, random(128, 128), False, False)], [x]), path, compress=True)
+    irc.optimize(function)
+    assert_written_right(function, path, [random(1, 128)])
+    assert path.with_suffix(".bin").stat().st_size < 128 * 128 * 2 + 256
+    assert path.read_text().count('name="decompression"') == 1
+
+
+@pytest.mark.parametrize(
+    "name", "boolean u1 u2 u3 u4 u6 i4 nf4 f4e2m1 f8e4m3 f8e5m2 f8e8m0 bf16 f16 f64 i8 u16 i32 u64".split()
+)
+def test_element_types(name, path):
+    values = [1, 0, 1, 1, 0, 0, 0, 1, 1] if name in ("boolean", "u1") else [1, 2, 3, 0, 1, 1, 2, 0, 3]
+    values = {"nf4": [-1, 0.3, 0, 1, 0.5, -0.2, 0, 0.1, 1], "i4": [*range(-8, 8, 2), 7]}.get(name, values)
+    constant = ov.op.Constant(getattr(ov.Type, name), ov.Shape([3, 3]), values)
+    expected = constant.get_data(dtype=np.float32, copy=True).reshape(3, 3)
+    function = loaded(ov.Model([opset13.convert(constant, np.float32)], []), path)
+    assert np.array_equal(interpreted(function)[0], expected)
+    irc.save(function, path)
+    back = CORE.read_model(path).get_ordered_ops()[0]
+    assert back.get_element_type() == constant.get_element_type()
+    assert np.array_equal(back.get_data(dtype=np.float32, copy=True).reshape(3, 3), expected)
+
+
+def test_strings_and_empty_tensors(path):
+    arrays = np.array(["é", "", "abc"]), np.zeros((0, 2), np.float32)
+    irc.save(loaded(ov.Model([opset13.result(opset13.constant(a)) for a in arrays], []), path), path)
+    back = loaded(CORE.read_model(path), path.with_name("b.xml"))
+    assert [(a.shape, a.tolist()) for a in interpreted(back)] == [(a.shape, a.tolist()) for a in arrays]
+
+
+def test_weights_of_another_model_are_refused(path):
+    other = path.with_name("b.xml")
+    irc.save(parse("func() { return f32(1) }"), path)
+    irc.save(parse("func() { return f32(2) }"), other)
+    shutil.copy(other.with_suffix(".bin"), path.with_suffix(".bin"))
+    with pytest.raises(irc.IrcError, match=r"a model\.bin is cut short or belongs to another"):
+        irc.load(path)
+
+
+# What one side does not know.
+
+
+def test_squeeze_skips_as_in_openvino(path):
+    x = opset13.parameter([1, 3])
+    assert_read_right(ov.Model([ov.opset15.squeeze(x, [0, 1])], [x]), path, [random(1, 3)])
+
+
+def test_an_unknown_layer_passes_through(path):
+    size, image = opset13.parameter([2], np.int64), opset13.parameter([2], np.int64)
+    boxes = opset13.prior_box(size, image, {"offset": 0.5, "min_size": [2.0], "variance": [0.1]})
+    model = ov.Model([opset13.negative(opset13.negative(boxes))], [size, image])
+    function = loaded(model, path)
+    with pytest.raises(irc.UnsupportedError, match="PriorBox"):
+        interpreted(function)
+    irc.optimize(function)
+    irc.save(function, path)
+    feed = [np.array([2, 3]), np.array([8, 8])]
+    assert np.array_equal(compiled(path)(feed)[0], compiled(model)(feed)[0])
+
+
+@pytest.mark.parametrize(("key", "value"), [("auto_broadcast", "pdpd"), ("novelty", "1")])
+def test_an_unknown_attribute_is_never_ignored(key, value, path):
+    irc.save(parse("func(%x: f32[2]) { %y = Add(%x, %x) return %y }"), path)
+    tree = ElementTree.parse(path)
+    tree.find("layers/layer[@type='Add']/data").set(key, value)
+    tree.write(path)
+    with pytest.raises(irc.UnsupportedError, match=key):
+        interpreted(irc.load(path))
+    irc.save(irc.load(path), path)
+    assert f'{key}="{value}"' in path.read_text()
+
+
+@irc.op("Scaled")
+class Scaled(irc.Node):
+    data: In
+    gains: tuple[float, ...]
+
+    def validate_and_infer_types(self):
+        self.set_output_type(0, self.data.element_type, self.data.partial_shape)
+
+
+def test_a_users_op_is_an_extension(path):
+    x = ops.Parameter(irc.f32, [2])
+    irc.save(irc.Function([Scaled(x, gains=[0.1, 2])], [x]), path)
+    assert 'version="extension"' in path.read_text()
+    assert irc.load(path).results[0].value.node.gains == (0.1, 2)
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ('Opaque([%x], op_type="Foreign", output_types=(f32), output_shapes=(shape[2]))', "Foreign"),
+        ("BitCast(%x, i32)", "this op"),
+        ("Convert(%x, destination_type=f8e5m2fnuz)", "f8e5m2fnuz"),
+        ('Interpolate(%x, [5], mode="cubic", exclude_outside=true)', "exclude_outside"),
+    ],
+)
+def test_what_cannot_be_expressed_is_named(statement, cause, path):
+    path.write_text("precious")
+    with pytest.raises(irc.UnsupportedError, match=f'node "culprit".*{cause}'):
+        irc.save(parse(f'func(%x: f32[n]) {{ %y = {statement} <name="culprit"> return %y }}'), path)
+    assert [file.read_text() for file in path.parent.iterdir()] == ["precious"]

@@ -1,0 +1,196 @@
+"""Identities of elementwise ops."""
+
+import math
+
+import numpy as np
+
+from irc import ops
+from irc.core.element_type import Array, boolean
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.shape import PartialShape
+from irc.ops.tensor.elementwise import Elementwise
+from irc.passes.algebra.affine import feeds_a_jump
+from irc.passes.algebra.operands import EPSILON, broadcasts, is_same, number, rewired
+from irc.rewrite import Decline, Replacement, const, either, match, rule
+
+_LIMITERS = (ops.Relu, ops.Clamp, ops.Maximum, ops.Minimum)
+_OPPOSITES: dict[type[Node], type[Node]] = {
+    ops.Equal: ops.NotEqual,
+    ops.NotEqual: ops.Equal,
+    ops.Less: ops.GreaterEqual,
+    ops.GreaterEqual: ops.Less,
+    ops.Greater: ops.LessEqual,
+    ops.LessEqual: ops.Greater,
+}
+_RESHAPED = Decline("the operand that would go gives the result its shape")
+
+
+def _in_place_of(node: Node, value: Output) -> Replacement:
+    return value if value.partial_shape.same_as(node.output().partial_shape) else _RESHAPED
+
+
+def _limits(node: Node) -> tuple[Output, float, float] | None:
+    """The node as a float value, and the range to which it is limited."""
+    if node.output().element_type not in EPSILON:
+        return None
+    if isinstance(node, ops.Relu | ops.Clamp):
+        return (node.data, node.min, node.max) if isinstance(node, ops.Clamp) else (node.data, 0.0, math.inf)
+    for x, bound in (node.inputs, node.inputs[::-1]):
+        limit = number(bound)
+        if limit is not None and not math.isnan(limit) and (bound.rank or 0) <= (x.rank or 0):
+            return (x, limit, math.inf) if isinstance(node, ops.Maximum) else (x, -math.inf, limit)
+    return None
+
+
+@rule(match(_LIMITERS, match(_LIMITERS, name="inner", only_use=True)))
+def merge_limits(node: Node, inner: Node) -> Replacement:
+    """A chain of Relu, Clamp, Maximum and Minimum is one Clamp: the second limits the limits of the first."""
+    first, second = _limits(inner), _limits(node)
+    if first is None or second is None or second[0].node is not inner:
+        return Decline("a limit is not one float")
+    x, *ends = first
+    if len({math.copysign(1, end) for end in (*ends, *second[1:]) if end == 0}) > 1:
+        return Decline("the limits hold zeros of both signs")
+    low, high = (min(max(end, second[1]), second[2]) for end in ends)
+    return ops.Relu(x) if (repr(low), high) == ("0.0", math.inf) else ops.Clamp(x, low, high)
+
+
+@rule(
+    either(*(match(kind, match(kind, "x")) for kind in (ops.Negative, ops.LogicalNot, ops.BitwiseNot))),
+)
+def cancel_negations(x: Output) -> Replacement:
+    """-(-x) and not(not x) are x."""
+    return x
+
+
+@rule(match((ops.Abs, ops.Cos, ops.Cosh), match((ops.Negative, ops.Abs), "x")))
+def drop_ignored_sign(node: Node, x: Output) -> Replacement:
+    """An even function does not see a change of sign."""
+    return rewired(node, 0, x)
+
+
+@rule(match((ops.Add, ops.Subtract), "a", match(ops.Negative, "b", only_use=True)))
+def negation_into_sum(node: Node, a: Output, b: Output) -> Replacement:
+    """a + (-b) is a - b, and a - (-b) is a + b."""
+    return a - b if isinstance(node, ops.Add) else a + b
+
+
+@rule(match(ops.Power, "x", const("exponent")), changes_rounding=True)
+def square_by_product(x: Output, exponent: Array) -> Replacement:
+    """x ** 2 is x * x."""
+    if exponent.size != 1 or exponent.flat[0] != 2 or exponent.ndim > (x.rank or 0):
+        return Decline("the exponent is not a lone 2")
+    return x * x
+
+
+@rule(match(ops.Multiply, "a", match(ops.Divide, const("one"), "b", only_use=True)), changes_rounding=True)
+def reciprocal_into_division(node: Node, a: Output, one: Array, b: Output) -> Replacement:
+    """a * (1 / b) is a / b."""
+    if not a.element_type.is_float or one.size != 1 or one.flat[0] != 1 or one.ndim > (b.rank or 0):
+        return Decline("it is not a float reciprocal")
+    return Decline("the result is rounded or compared") if feeds_a_jump(node) else a / b
+
+
+@rule(match(ops.Multiply, match(ops.Multiply, "mask", name="inner"), "mask"))
+def drop_repeated_mask(inner: Node, mask: Output) -> Replacement:
+    """(x * m) * m is x * m where m holds only 0 and 1."""
+    is_mask = isinstance(mask.node, ops.Convert) and mask.node.data.element_type is boolean
+    return inner if is_mask else Decline("the factor is not a converted boolean")
+
+
+@rule(match(ops.LogicalNot, match(tuple(_OPPOSITES), "a", "b", name="test", only_use=True)))
+def invert_comparison(test: Node, a: Output, b: Output) -> Replacement:
+    """not(a < b) is a >= b, and so on."""
+    if not (test.is_commutative or a.element_type.is_integral):
+        return Decline("a NaN fails both comparisons")
+    return _OPPOSITES[type(test)](a, b)
+
+
+@rule(match(ops.Select, match((ops.LogicalNot, ops.NotEqual), name="test", only_use=True), "a", "b"))
+def select_without_negation(test: Node, a: Output, b: Output) -> Replacement:
+    """A negated condition swaps the two choices."""
+    return ops.Select(test.inputs[0] if isinstance(test, ops.LogicalNot) else ops.Equal(*test.inputs), b, a)
+
+
+@rule(match(ops.Select, "condition", "a", "b"))
+def select_of_truth_values(node: Node, condition: Output, a: Output, b: Output) -> Replacement:
+    """A choice between true and false is the condition, or its negation."""
+    if a.element_type is not boolean or {number(a), number(b)} != {0, 1}:
+        return None
+    return _in_place_of(node, condition if number(a) else ~condition)
+
+
+@rule(
+    either(
+        match(ops.Select, "condition", match(ops.Select, "condition", "a"), "b"),
+        match(ops.Select, "condition", "a", match(ops.Select, "condition", "_", "b")),
+    )
+)
+def merge_selects(node: Node, condition: Output, a: Output, b: Output) -> Replacement:
+    """Within one side of a Select, its condition is decided."""
+    return _in_place_of(node, ops.Select(condition, a, b).output())
+
+
+@rule(match(Elementwise))
+def drop_broadcast(node: Node) -> Replacement:
+    """An elementwise op broadcasts by itself, where its other operands already give the shape."""
+    for index, source in enumerate(node.inputs):
+        if isinstance(source.node, ops.Broadcast) and source.node.mode != "explicit":
+            shapes = [(source.node.data if v is source else v).partial_shape for v in node.inputs]
+            if broadcasts(node) and _fill(shapes, node.output().partial_shape):
+                return rewired(node, index, source.node.data)
+            return _RESHAPED
+    return None
+
+
+def _fill(shapes: list[PartialShape], result: PartialShape) -> bool:
+    """Is each axis of `result` provably that of one of `shapes`?"""
+    if result.rank is None or any(shape.rank is None for shape in shapes):
+        return False
+    columns = zip(result, *(shape.padded(len(result)) for shape in shapes), strict=True)
+    return max(map(len, shapes)) == result.rank and all(
+        any(map(size.same_as, rest)) for size, *rest in columns
+    )
+
+
+@rule(match(Elementwise))
+def sink_broadcast(node: Node) -> Replacement:
+    """An op on one broadcast tensor and scalars has less to do before the Broadcast."""
+    for index, source in enumerate(node.inputs):
+        if isinstance(source.node, ops.Broadcast):
+            others = [other for other in node.inputs if other is not source]
+            if len(source.uses) > 1 or any(other.rank != 0 for other in others):
+                return Decline("the Broadcast has other uses, or another operand is no scalar")
+            return rewired(source.node, 0, rewired(node, index, source.node.data))
+    return None
+
+
+@rule(match(ops.Pad, match(ops.Pad, "x", name="inner", only_use=True)))
+def merge_pads(node: ops.Pad, inner: ops.Pad, x: Output) -> Replacement:
+    """Two Pads that add the same constant are one."""
+    amounts = [source.ints() for pad in (inner, node) for source in (pad.pads_begin, pad.pads_end)]
+    if any(amount is None or min(amount, default=0) < 0 for amount in amounts):
+        return Decline("an amount is dynamic or negative")
+    if {inner.pad_mode, node.pad_mode} != {"constant"} or not is_same(inner.pad_value, node.pad_value):
+        return Decline("they add different elements")
+    before, after = np.array(amounts, np.int64).reshape(2, 2, -1).sum(0)
+    return ops.Pad(x, before, after, node.pad_value)
+
+
+RULES = [
+    merge_limits,
+    cancel_negations,
+    drop_ignored_sign,
+    negation_into_sum,
+    square_by_product,
+    reciprocal_into_division,
+    drop_repeated_mask,
+    invert_comparison,
+    select_without_negation,
+    select_of_truth_values,
+    merge_selects,
+    drop_broadcast,
+    sink_broadcast,
+    merge_pads,
+]

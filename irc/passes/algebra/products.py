@@ -1,0 +1,152 @@
+"""Folds what comes before a convolution or a matrix product into it."""
+
+import numpy as np
+
+from irc import ops
+from irc.core.element_type import Array
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.passes.algebra.affine import STEPS, as_step, stepped
+from irc.passes.algebra.linear import MAX_READERS, PRODUCTS, Linear, as_linear, bias_after
+from irc.passes.algebra.operands import (
+    along,
+    is_modest_scale,
+    is_modest_shift,
+    narrowed,
+    rebuilt,
+    rewired,
+    scaled,
+    stored,
+)
+from irc.rewrite import Decline, Replacement, const, match, rule
+
+_MAX_MERGED_WEIGHTS = 1 << 20
+
+
+def _readers(node: Node) -> list[Linear]:
+    """The users of a scale or a shift, if all are products with weights that may change."""
+    uses = node.outputs[0].uses if len(node.outputs[0].uses) <= MAX_READERS else {}
+    readers = [linear for use in uses if use.index == 0 and (linear := as_linear(use.node))]
+    return readers if len(readers) == len(uses) else []
+
+
+def _takes_a_shift(linear: Linear) -> bool:
+    """Is a shift of the input a bias, which costs a convolution nothing and a MatMul no second Add?"""
+    is_free = linear.channel_axis > 0 or bias_after(linear.node.output()) is not None
+    return is_free and linear.reads_only_data
+
+
+def _folded(linear: Linear, x: Output, scale: Array | None, shift: Array | None) -> Output | None:
+    """The product of `x * scale + shift` as a product of `x`."""
+    kind, weights, bias = x.element_type, linear.node.inputs[1], None
+    if shift is not None:
+        vector = along(shift, x, linear.channel_axis) if is_modest_shift(shift, kind) else None
+        if vector is None or (bias := narrowed(linear.response(vector), kind)) is None:
+            return None
+    if scale is not None:
+        vector = along(scale, x, linear.channel_axis) if is_modest_scale(scale, kind) else None
+        array = None if vector is None else scaled(linear.weights, linear.spread(vector, linear.input_axes))
+        if array is None:
+            return None
+        weights = ops.Constant(array).output()
+    product = rebuilt(linear.node, [x, weights, *linear.node.inputs[2:]]).output()
+    return product if bias is None else product + bias
+
+
+def _all_folded(readers: list[Linear], x: Output, scale: Array | None, shift: Array | None) -> Replacement:
+    edits = {}
+    for linear in readers:
+        if (new := _folded(linear, x, scale, shift)) is None:
+            return Decline("a constant varies along another axis than the channels, or leaves the safe range")
+        edits[linear.node.output()] = new
+    return edits
+
+
+@rule(match(PRODUCTS, match(STEPS, name="source")), changes_rounding=True)
+def input_step_into_weights(source: Node) -> Replacement:
+    """conv(x * s + t, w) is conv(x, w * s) + conv(t, w), where the convolution adds no zeros to x."""
+    if stepped(source) is None:
+        return None
+    if not (readers := _readers(source)) or (step := as_step(source)) is None:
+        return Decline("it has other readers than products with unshared weights, or is not finite")
+    if step.shift is not None and not all(map(_takes_a_shift, readers)):
+        return Decline("the shift would miss the padding, or would cost a node of its own")
+    return _all_folded(readers, step.x, step.scale, step.shift)
+
+
+@rule(match(PRODUCTS, match((ops.Add, ops.Subtract), name="source")), changes_rounding=True)
+def input_scale_past_shift(source: Node) -> Replacement:
+    """conv(x * s + t, w) is conv(x + t / s, w * s), whatever the padding."""
+    if (x := stepped(source)) is None or len(x.uses) > 1 or not (readers := _readers(source)):
+        return None
+    first, second = as_step(x.node), as_step(source)
+    if not first or not second or first.scale is None or second.shift is None:
+        return None
+    if first.shift is not None or second.scale is not None:
+        return None
+    with np.errstate(all="ignore"):
+        shift = second.shift / first.scale
+    if not is_modest_shift(shift, x.element_type):
+        return Decline("the scale is too near 0")
+    return _all_folded(readers, first.x + np.asarray(shift, x.element_type.dtype), first.scale, None)
+
+
+def _is_pointwise(linear: Linear) -> bool:
+    node = linear.node
+    if not isinstance(node, ops.Convolution):
+        return isinstance(node, ops.MatMul)
+    return linear.reads_only_data and {*linear.weights.shape[2:], *node.strides} == {1}
+
+
+@rule(match((ops.Convolution, ops.MatMul), "x"), changes_rounding=True)
+def merge_products(node: Node, x: Output) -> Replacement:
+    """A product that only mixes the channels of another is one product, if that has no more weights."""
+    step = as_step(x.node) if isinstance(x.node, ops.Add) else None
+    inner = step.x if step else x
+    if type(inner.node) is not type(node) or len(x.uses) > 1 or len(inner.uses) > 1:
+        return None
+    first, second = as_linear(inner.node), as_linear(node)
+    if not first or not second or not _is_pointwise(second) or x.element_type.name not in ("f32", "f64"):
+        return Decline("the weights are shared or not f32 or f64, or the second product is not pointwise")
+    [middle], [source] = first.output_axes, second.input_axes
+    mixer = np.moveaxis(second.weights, source, 1).reshape(-1, first.weights.shape[middle])
+    size = first.weights.size // mixer.shape[1] * len(mixer)
+    if size > min(first.weights.size + mixer.size, _MAX_MERGED_WEIGHTS):
+        return Decline("the merged weights would be larger")
+    with np.errstate(all="ignore"):
+        weights = np.moveaxis(np.tensordot(mixer, first.weights, (1, middle)), 0, middle)
+    vector = along(step.shift, inner, first.channel_axis) if step and step.shift is not None else None
+    bias = None if vector is None else narrowed(second.response(vector), x.element_type)
+    if not np.isfinite(weights).all() or (step and bias is None):
+        return Decline("the weights are not finite, or the bias varies along another axis")
+    product = rewired(inner.node, 1, np.ascontiguousarray(weights))
+    return product if bias is None else product + bias
+
+
+def _zero_padding(pad: ops.Pad) -> tuple[list[int], list[int]] | None:
+    """How many zeros a Pad adds before and after each spatial axis, if that is all that it does."""
+    before, after = pad.pads_begin.ints(), pad.pads_end.ints()
+    fill = np.zeros(()) if pad.pad_value is None else stored(pad.pad_value)
+    if before is None or after is None or fill is None or pad.pad_mode != "constant" or any(fill.tobytes()):
+        return None
+    return None if any(before[:2] + after[:2]) or min(before + after) < 0 else (before[2:], after[2:])
+
+
+@rule(match((ops.Convolution, ops.GroupConvolution, ops.AvgPool), match(ops.Pad, "x", const(), name="pad")))
+def pad_into_window(node: ops.Convolution | ops.AvgPool, pad: ops.Pad, x: Output) -> Replacement:
+    """Zeros before a convolution, or before an average that counts its padding, are its own padding."""
+    if (zeros := _zero_padding(pad)) is None:
+        return Decline("the Pad does more than add zeros along the spatial axes")
+    if (own := node.explicit_pads()) is None:
+        return Decline("the automatic padding depends on a dynamic size")
+    before, after = np.add(own, zeros).tolist()
+    if not isinstance(node, ops.AvgPool):
+        return rewired(node, 0, x, pads_begin=before, pads_end=after, auto_pad="explicit")
+    if node.rounding_type != "floor" or (node.exclude_pad and np.any(own)):
+        return Decline("the average leaves its own padding out, or rounds its size up")
+    if any(max(sides) >= size for size, *sides in zip(node.kernel, before, after, strict=True)):
+        return Decline("a window would hold only padding")
+    return rewired(node, 0, x, pads_begin=before, pads_end=after, auto_pad="explicit", exclude_pad=False)
+
+
+RULES = [input_step_into_weights, input_scale_past_shift, merge_products, pad_into_window]

@@ -1,0 +1,163 @@
+"""Cancels reshapes across the ops that work on single elements or on single rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from irc import ops
+from irc.core.element_type import f32
+from irc.core.function import Function
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.shape import PartialShape
+from irc.core.symint import Dimension, product
+from irc.ops.tensor.elementwise import Elementwise
+from irc.ops.tensor.reshaping import Relabelling
+from irc.passes.algebra.linear import bias_after
+from irc.passes.algebra.operands import editable, rebuilt, rewired
+from irc.passes.algebra.regions import FREE, IMPOSSIBLE, Crossing, Layout, change_layouts
+from irc.passes.base import Pass
+from irc.passes.shapes.targets import relabelled
+from irc.rewrite import Rewriter
+
+_ALONG_ROWS = (ops.LayerNormalization, ops.RMSNormalization, ops.Softmax, ops.LogSoftmax)
+_COMPUTED_TARGET_COST = 3
+
+
+def keeps_zeros(node: Node) -> bool:
+    """Is the node a Reshape to a computed target in which 0 means 0?
+
+    Not every format has one, so a rule makes one only where the model already does.
+    """
+    return isinstance(node, ops.Reshape) and not node.special_zero and node.shape.constant is None
+
+
+def reshaping(
+    have: PartialShape, want: PartialShape, function: Function, *, may_keep_zeros: bool
+) -> Crossing:
+    """A way between two shapes, with a constant target or else one made of the sizes of inputs."""
+    if have.same_as(want):
+        return FREE
+
+    if (example := relabelled(ops.Parameter(f32, have).output(), want, set())) is not None:
+        return Crossing(1, lambda x: rewired(example.node, 0, x))
+    sources = {size: _source(size, function) for size in want if not size.is_static}
+    if any(source is None for source in sources.values()) or not (
+        may_keep_zeros or all(size.min > 0 for size in want)
+    ):
+        return IMPOSSIBLE
+
+    def by_sizes(x: Output) -> Output:
+        target = ops.Concat([sources.get(size, [size.min]) for size in want], axis=0)
+        return ops.Reshape(x, target, special_zero=not may_keep_zeros).output()
+
+    return Crossing(_COMPUTED_TARGET_COST, by_sizes)
+
+
+def _source(size: Dimension, function: Function) -> Output | None:
+    """A dynamic size as a list of one element, from the first input that has it."""
+    for parameter in function.parameters:
+        shape = parameter.output().partial_shape
+        if shape.rank and size in shape.dims:
+            return ops.Gather(ops.ShapeOf(parameter), [shape.dims.index(size)], 0).output()
+    return None
+
+
+@dataclass(frozen=True)
+class _Regrouped(Layout):
+    """Each value with the sizes `new` in place of its leading sizes `old`, before `kept` further axes."""
+
+    old: tuple[Dimension, ...]
+    new: tuple[Dimension, ...]
+    kept: int
+    may_round: bool
+    may_keep_zeros: bool
+    function: Function = field(compare=False)
+
+    def is_seam(self, node: Node) -> bool:
+        return isinstance(node, Relabelling) and None not in (node.data.rank, node.output().rank)
+
+    def holds(self, value: Output) -> bool:
+        return value.rank == len(self.old) + self.kept and value.partial_shape[: len(self.old)] == self.old
+
+    def operands(self, node: Node) -> Sequence[Output]:
+        if isinstance(node, Elementwise):
+            return node.inputs if self.holds(node.output()) else ()
+        if not (self.kept and self.may_round and node.inputs and self.holds(node.inputs[0])):
+            return ()
+        if isinstance(node, ops.MatMul):
+            return node.inputs[:1] if node.b.rank == 2 and not node.transpose_a else ()
+        return node.inputs if isinstance(node, _ALONG_ROWS) and node.axis in (-1, len(self.old)) else ()
+
+    def moved(self, node: Node, operands: Sequence[Output]) -> Node:
+        inputs = [*operands, *node.inputs[len(operands) :]]
+        return rebuilt(node, inputs, axis=-1) if isinstance(node, _ALONG_ROWS) else rebuilt(node, inputs)
+
+    def _shape(self, value: Output) -> PartialShape:
+        return PartialShape([*self.new, *value.partial_shape[len(self.old) :]])
+
+    def _between(self, have: PartialShape, want: PartialShape) -> Crossing:
+        return reshaping(have, want, self.function, may_keep_zeros=self.may_keep_zeros)
+
+    def entry(self, value: Output, seam: Node | None) -> Crossing:
+        array, shape = editable(value) if seam is None else None, value.partial_shape
+        if shape.rank is not None and shape.rank <= self.kept:
+            return FREE if seam is None else IMPOSSIBLE
+        if array is not None:
+            row = array.shape[array.ndim - self.kept :]
+            if array.size == np.prod(row) or self.holds(value):
+                wanted = row if array.size == np.prod(row) else self._shape(value).to_shape()
+                return Crossing(0, lambda _: ops.Constant(array.reshape(wanted)).output())
+        if not self.holds(value):
+            return IMPOSSIBLE
+        return self._between(shape if seam is None else seam.inputs[0].partial_shape, self._shape(value))
+
+    def exit(self, value: Output, seam: Node | None) -> Crossing:
+        crossing = self._between(self._shape(value), (value if seam is None else seam.output()).partial_shape)
+        if crossing.cost > 1 and seam is not None and keeps_zeros(seam):
+            return Crossing(1, lambda x: rewired(seam, 0, x))
+        return crossing
+
+    def surcharge(self, value: Output, region: dict[Node, None]) -> int:
+        """A product of matrices and its bias are one op to formats and to BLAS; with a batch, two."""
+        if not _is_biased_product(value.node):
+            return 0
+        inside = [value.node in region, bias_after(value) in region]
+        return (len(self.old) == 1 and any(inside)) - (len(self.new) == 1 and all(inside))
+
+
+def _is_biased_product(node: Node) -> bool:
+    if not isinstance(node, ops.MatMul) or node.b.rank != 2 or not node.b.element_type.is_float:
+        return False
+    return bias_after(node.output()) is not None
+
+
+def _propose(function: Function, may_round: bool, lowers_rank: bool, node: Node) -> Layout | None:
+    """The layout before a reshape, or for a product with a batch, plain rows."""
+    if isinstance(node, Relabelling) and node.data.rank and node.output().rank:
+        old, new = node.output().partial_shape.dims, node.data.partial_shape.dims
+        kept = int(old[-1] == new[-1] and min(len(old), len(new)) > 1)
+    elif _is_biased_product(node) and (node.output().rank or 0) > 2:
+        old, kept = node.output().partial_shape.dims, 1
+        new = (product(old[:-1]), old[-1])
+    else:
+        return None
+    if (len(new) < len(old)) != lowers_rank:
+        return None
+    old, new = old[: len(old) - kept], new[: len(new) - kept]
+    return _Regrouped(old, new, kept, may_round, keeps_zeros(node), function)
+
+
+@dataclass(frozen=True)
+class SinkReshapes(Pass):
+    """Cancel reshapes across elementwise ops, and keep runs of products and row-wise ops as matrices."""
+
+    name = "sink-reshapes"
+
+    def run(self, function: Function, rewriter: Rewriter) -> None:
+        # Lower ranks first: where both ways gain, that one also keeps products and their biases together.
+        for lowers_rank in (True, False):
+            propose = partial(_propose, function, rewriter.allow_rounding, lowers_rank)
+            change_layouts(self.name, function, rewriter, propose)

@@ -1,0 +1,210 @@
+"""Moves a constant scale upstream until some weights take it in."""
+
+import math
+
+import numpy as np
+
+from irc import ops
+from irc.core.element_type import Array
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.shape import PartialShape
+from irc.ops.tensor.joining import SplitBase
+from irc.ops.tensor.reshaping import Relabelling
+from irc.passes.algebra.affine import STEPS, as_step, feeds_a_jump, stepped
+from irc.passes.algebra.linear import as_linear
+from irc.passes.algebra.operands import (
+    EPSILON,
+    along,
+    editable,
+    fitted,
+    is_modest_scale,
+    narrowed,
+    number,
+    padded,
+    rebuilt,
+    rewired,
+    scaled,
+    stored,
+)
+from irc.rewrite import Decline, Replacement, match, rule
+
+_MAX_VISITS = 24
+_MAX_TABLE_SIZE = 1 << 20
+
+
+class Absorber:
+    """One search for constants that can take in a factor, at the cost of no node.
+
+    `edits` holds the other outputs of a Split on the way, which must be replaced along with the result.
+    """
+
+    def __init__(self) -> None:
+        self.edits: dict[Output, Output] = {}
+        self._visits = 0
+
+    def times(self, value: Output, factor: Array) -> Output | None:
+        """`value * factor`, computed by the nodes that computed `value`, which nothing else may read."""
+        if value.constant is not None:
+            array = editable(value)
+            product = None if array is None else scaled(array, factor)
+            return None if product is None else ops.Constant(product).output()
+        self._visits += 1
+        if len(value.uses) > 1 or self._visits > _MAX_VISITS or (aligned := fitted(factor, value)) is None:
+            return None
+        if isinstance(value.node, SplitBase):
+            return self._split(value, aligned)
+        return self._through(value.node, aligned) if len(value.node.outputs) == 1 else None
+
+    def _input(self, node: Node, index: int, factor: Array | None) -> Output | None:
+        """`node` with one input scaled."""
+        new = None if factor is None else self.times(node.inputs[index], _shortest(factor))
+        return None if new is None else rewired(node, index, new)
+
+    def _inputs(self, node: Node, indices: list[int], factor: Array | None) -> Output | None:
+        """`node` with several inputs scaled. All but the last must be constants, so that a miss is cheap."""
+        inputs = list(node.inputs)
+        if factor is None or any(stored(inputs[index]) is None for index in indices[:-1]):
+            return None
+        for index in indices:
+            if (new := self.times(inputs[index], _shortest(factor))) is None:
+                return None
+            inputs[index] = new
+        return rebuilt(node, inputs).output()
+
+    def _either(self, node: Node, factors: list[Array | None]) -> Output | None:
+        """A product with one operand scaled. In a narrow float only a constant one, which cannot overflow."""
+        is_wide = node.output().element_type.bitwidth >= 32
+        for index in sorted(range(len(factors)), key=lambda index: node.inputs[index].constant is None):
+            may_scale = is_wide or node.inputs[index].constant is not None
+            if may_scale and (new := self._input(node, index, factors[index])) is not None:
+                return new
+        return None
+
+    def _through(self, node: Node, factor: Array) -> Output | None:
+        value = node.output()
+        uniform = factor.reshape(()) if factor.size == 1 else None
+        if (linear := as_linear(node)) and (vector := along(factor, value, linear.channel_axis)) is not None:
+            return self._input(node, 1, linear.spread(vector, linear.output_axes))
+        match node:
+            case ops.Add() | ops.Subtract():
+                return self._inputs(node, [0, 1] if node.a.constant is not None else [1, 0], factor)
+            case ops.Multiply():
+                return self._either(node, [factor, factor])
+            case ops.Divide():
+                return self._either(node, [factor])
+            case ops.MatMul():
+                return self._either(node, [uniform, uniform])
+            case ops.BatchNormInference():
+                return self._inputs(node, [1, 2], along(factor, value, 1))
+            case ops.LayerNormalization() | ops.RMSNormalization():
+                return self._inputs(node, list(range(1, len(node.inputs))), along(factor, value, -1))
+            case ops.Negative():
+                return self._input(node, 0, factor)
+            case ops.Relu() | ops.PRelu():
+                return self._input(node, 0, factor if (factor > 0).all() else None)
+            case ops.Transpose() if node.permutation is not None:
+                return self._input(node, 0, factor.transpose(np.argsort(node.permutation)))
+            case Relabelling():
+                return self._input(node, 0, _regrouped(factor, value.partial_shape, node.data.partial_shape))
+            case ops.Gather() | ops.Slice() if node.data.partial_shape.size.max <= _MAX_TABLE_SIZE:
+                return self._input(node, 0, uniform)
+        return None
+
+    def _split(self, part: Output, factor: Array) -> Output | None:
+        node = part.node
+        axis = node.known_axis(node.inputs[1], part.rank)
+        if axis is None or self.edits or not all(p.partial_shape[axis].is_static for p in node.outputs):
+            return None
+        shapes = [
+            (*factor.shape[:axis], int(p.partial_shape[axis]), *factor.shape[axis + 1 :])
+            for p in node.outputs
+        ]
+        pieces = [np.broadcast_to(factor if i == part.index else 1.0, s) for i, s in enumerate(shapes)]
+        self.edits = {part: part}  # Only one Split: the others' parts would get factors of their own.
+        new = self._input(node, 0, np.concatenate(pieces, axis))
+        self.edits = {}
+        if new is None:
+            return None
+        self.edits = {
+            old: new.node.outputs[old.index] for old in node.outputs if old is not part and old.uses
+        }
+        return new.node.outputs[part.index]
+
+
+def _shortest(factor: Array) -> Array:
+    """`factor` without its leading axes of size 1."""
+    leading = next((axis for axis, size in enumerate(factor.shape) if size != 1), factor.ndim)
+    return factor.reshape(factor.shape[leading:])
+
+
+def _regrouped(factor: Array, shape: PartialShape, source: PartialShape) -> Array | None:
+    """`factor`, which applies after a reshape from `source` to `shape`, as a factor before it."""
+    if factor.size == 1 or source.rank is None:
+        return factor.reshape(()) if factor.size == 1 else None
+    after, before, kept = list(shape), list(source), 0
+    while before and factor.shape[-1] == 1 and after[-1].same_as(before[-1]):
+        after, before, factor, kept = after[:-1], before[:-1], factor[..., 0], kept + 1
+    for count in range(_shortest(factor).ndim, len(after) + 1):
+        sizes = [int(size) for size in after[-count:] if size.is_static]
+        if len(sizes) < count or math.prod(sizes) > _MAX_TABLE_SIZE:
+            break
+        for start in reversed(range(len(before))):
+            if PartialShape(before[start:]).size == math.prod(sizes) > 0:
+                full = np.broadcast_to(padded(_shortest(factor), count), sizes)
+                return _compacted(full.reshape(*map(int, before[start:]), *[1] * kept))
+    return None
+
+
+def _compacted(factor: Array) -> Array:
+    """`factor` with size 1 along the axes on which it does not vary."""
+    for axis in range(factor.ndim):
+        first = factor.take([0], axis)
+        factor = first if (factor == first).all() else factor
+    return factor
+
+
+@rule(match(STEPS[2:]), changes_rounding=True)
+def scale_into_weights(node: Node) -> Replacement:
+    """A scale or a BatchNorm after a product changes its weights and bias, also across reshapes."""
+    if (x := stepped(node)) is None or len(x.uses) > 1:
+        return None
+    step = as_step(node)
+    if step is None or step.scale is None or not is_modest_scale(step.scale, x.element_type):
+        return Decline("a constant is not finite or is too large")
+    if feeds_a_jump(node):
+        return Decline("the result is rounded or compared")
+    shift = None if step.shift is None else narrowed(step.shift, x.element_type)
+    if step.shift is not None and (shift is None or not _takes_a_bias(x)):
+        return Decline("the shift would cost a node of its own")
+    absorber = Absorber()
+    if (new := absorber.times(x, step.scale)) is None:
+        return Decline("no unshared constant upstream can take the scale and stay in range")
+    if shift is not None:
+        new = new + (shift[None] if shift.ndim > 1 else shift)
+    return {node.output(): new, **absorber.edits}
+
+
+def _takes_a_bias(value: Output) -> bool:
+    """Does a constant added to `value` join a product or an earlier shift, perhaps across a reshape?"""
+    node = value.node.data.node if isinstance(value.node, Relabelling) else value.node
+    return isinstance(node, ops.Add | ops.Subtract) or as_linear(node) is not None
+
+
+@rule(match(ops.ScaledDotProductAttention), changes_rounding=True)
+def attention_scale_into_weights(node: ops.ScaledDotProductAttention) -> Replacement:
+    """The scale of attention can be in the weights that give the query, or else the key."""
+    scale = None if node.scale is None else number(node.scale)
+    if scale is None or scale == 1 or node.query.element_type not in EPSILON:
+        return None
+    if not 0 < scale < 1:
+        return Decline("the scale would enlarge the query, or is not positive")
+    for index in (0, 1):
+        absorber, inputs = Absorber(), list(node.inputs)
+        if (new := absorber.times(inputs[index], np.array(scale))) is not None:
+            inputs[index], inputs[-1] = new, ops.Constant(1.0, new.element_type).output()
+            return {node.output(): rebuilt(node, inputs).output(), **absorber.edits}
+    return Decline("no unshared constant upstream can take the scale and stay in range")
+
+
+RULES = [scale_into_weights, attention_scale_into_weights]

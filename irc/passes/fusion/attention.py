@@ -1,0 +1,96 @@
+"""Recognises attention."""
+
+from irc import ops
+from irc.core.output import Output
+from irc.passes.algebra.operands import number, other_input, rebuilt
+from irc.passes.algebra.transposes import last_two_swapped, transposed
+from irc.passes.fusion.polynomial import FUSED_TYPES, scalar
+from irc.rewrite import Decline, Replacement, match, rule
+
+_SCALE_RANGE = (2.0**-14, 2.0**14)
+
+
+def _unscaled(value: Output) -> tuple[Output, float]:
+    """`value` as an earlier value times a positive number, if it has no other use."""
+    node = value.node
+    if isinstance(node, ops.Multiply | ops.Divide) and len(value.uses) == 1:
+        for x in node.inputs[: 1 + node.is_commutative]:
+            if (factor := scalar(other_input(node, x), x)) is not None and factor > 0:
+                return x, factor if node.is_commutative else 1 / factor
+    return value, 1.0
+
+
+def _is_modest(scale: float) -> bool:
+    return _SCALE_RANGE[0] <= scale <= _SCALE_RANGE[1]
+
+
+def _readings(scores: Output) -> list[tuple[Output, Output | None]]:
+    """The ways to read `scores` as a scaled product and a mask."""
+    node = scores.node
+    if isinstance(node, ops.Add) and len(scores.uses) == 1:
+        return [(node.a, node.b), (node.b, node.a)]
+    return [(scores, None)]
+
+
+@rule(
+    match(ops.MatMul, match(ops.Softmax, "scores", name="softmax", only_use=True), "value"),
+    changes_rounding=True,
+)
+def fuse_attention(node: ops.MatMul, softmax: ops.Softmax, scores: Output, value: Output) -> Replacement:
+    """softmax(q @ k * scale + mask) @ v. The mask stays a summand, so -inf does what it did."""
+    if (
+        scores.rank is None
+        or softmax.axis not in (-1, scores.rank - 1)
+        or node.transpose_a
+        or node.transpose_b
+    ):
+        return Decline("the Softmax is not along the axis that the second product sums")
+    for term, mask in _readings(scores):
+        raw, scale = _unscaled(term)
+        product = raw.node
+        if (
+            not isinstance(product, ops.MatMul)
+            or len(raw.uses) > 1
+            or product.transpose_a
+            or not _is_modest(scale)
+        ):
+            continue
+        if value.element_type not in FUSED_TYPES or min(x.rank or 0 for x in (*product.inputs, value)) < 3:
+            return Decline("an operand has no batch axis, or the type is f64")
+        if product.b.constant is not None or (mask is not None and not _is_within(mask, raw)):
+            return Decline("the keys are weights, or the mask may be larger than the scores")
+        key = (
+            product.b if product.transpose_b else transposed(product.b, last_two_swapped(product.b.rank or 0))
+        )
+        return ops.ScaledDotProductAttention(product.a, key, value, mask, scale)
+    return Decline("the scores are not a product with no other use")
+
+
+def _is_within(mask: Output, scores: Output) -> bool:
+    """Can the mask add no queries and no keys? A dynamic size of the scores could be 1 and stretch."""
+    if mask.rank is None or mask.rank > len(scores.partial_shape):
+        return False
+    pairs = zip(mask.partial_shape.padded(2)[-2:], scores.partial_shape[-2:], strict=True)
+    return all(size == 1 or size.same_as(limit) or not limit.compatible(1) for size, limit in pairs)
+
+
+@rule(match(ops.ScaledDotProductAttention), changes_rounding=True)
+def attention_takes_scale(node: ops.ScaledDotProductAttention) -> Replacement:
+    """A scale on the query or on the key joins that of the scores."""
+    if node.scale is None or (scale := number(node.scale)) is None:
+        return None
+    for index in (0, 1):
+        inputs = list(node.inputs)
+        swap = inputs[index].node if isinstance(inputs[index].node, ops.Transpose) else None
+        x, factor = _unscaled(inputs[index] if swap is None else swap.inputs[0])
+        if factor == 1 or len(inputs[index].uses) > 1:
+            continue
+        if x.element_type.bitwidth < 32 or not _is_modest(scale * factor):
+            return Decline("without the scale the product could overflow")
+        inputs[index] = x if swap is None else rebuilt(swap, [x, swap.inputs[1]]).output()
+        inputs[-1] = ops.Constant(scale * factor, x.element_type).output()
+        return rebuilt(node, inputs)
+    return None
+
+
+RULES = [fuse_attention, attention_takes_scale]

@@ -7,6 +7,6 @@ import importlib
 
 for _family in (
     "control", "elementwise", "movement", "reduction", "indexing", "random", "activations", "quantization",
-    "resize", "recurrent", "normalization", "matmul", "windows",
+    "resize", "recurrent", "vision", "signal", "segments", "normalization", "matmul", "windows",
 ):  # fmt: skip
     importlib.import_module(f"{__name__}.{_family}")

@@ -63,11 +63,19 @@ def reshaped(value: Output, shape: Sequence[int]) -> Output:
 
 def transposed(g: Builder, value: Operand, order: Sequence[int]) -> Slot:
     slot = g.slot(value)
-    if slot.array is not None:
+    if slot.array is not None and not slot.is_shared_weight:
         return g.slot(slot.array.transpose(order))
     if (above := slot.producer) and above.op_type == "Transpose" and "perm" in above.attributes:
         slot, order = above.inputs[0] or slot, [above.attributes["perm"][axis] for axis in order]
     return slot if list(order) == sorted(order) else g.op("Transpose", slot, perm=list(order))
+
+
+def index_tensor(g: Builder, indices: Output) -> Operand:
+    return indices if indices.element_type in (i32, i64, dynamic) else g.cast(indices, i64)
+
+
+def as_index_type(g: Builder, indices: Slot, kind: ElementType) -> Slot:
+    return indices if kind is i64 else g.cast(indices, kind)
 
 
 def working_type(g: Builder, op_type: str, *values: Output) -> ElementType:

@@ -55,6 +55,11 @@ def convert(g: Builder, node: ops.Convert) -> Emitted:
     return g.op("Cast", node.data, to=DATA_TYPES[kind], saturate=0 if kind in _FLOAT8 else None)
 
 
+@emitter(ops.BitCast)
+def bit_cast(g: Builder, node: ops.BitCast) -> Emitted:
+    return g.op("BitCast", node.data, to=DATA_TYPES[node.destination_type])
+
+
 # Rounding and limits.
 
 

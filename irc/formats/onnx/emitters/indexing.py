@@ -8,10 +8,16 @@ from irc.core.element_type import ElementType
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.onnx.emitters.common import axis_of, rank_of, reshaped, transposed, working_type
-from irc.formats.onnx.emitters.movement import index_tensor
+from irc.formats.onnx.emitters.common import (
+    as_index_type,
+    axis_of,
+    index_tensor,
+    rank_of,
+    reshaped,
+    transposed,
+    working_type,
+)
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
-from irc.formats.onnx.writer.draft import Slot
 
 _REDUCTIONS = {
     "none": (None, 0),
@@ -22,20 +28,20 @@ _REDUCTIONS = {
 }
 
 
-def as_index_type(g: Builder, indices: Slot, kind: ElementType) -> Slot:
-    return indices if kind is et.i64 else g.cast(indices, kind)
-
-
 @emitter(ops.GatherElements)
 def gather_elements(g: Builder, node: ops.GatherElements) -> Emitted:
     return g.op("GatherElements", node.data, index_tensor(g, node.indices), axis=node.axis)
+
+
+def _coordinates(g: Builder, indices: Output) -> Operand:
+    return index_tensor(g, indices) if g.opset >= 29 else g.cast(indices, et.i64)
 
 
 @emitter(ops.GatherND)
 def gather_nd(g: Builder, node: ops.GatherND) -> Emitted:
     if node.batch_dims:
         g.require(12, "batch_dims")
-    return g.op("GatherND", node.data, g.cast(node.indices, et.i64), batch_dims=node.batch_dims or None)
+    return g.op("GatherND", node.data, _coordinates(g, node.indices), batch_dims=node.batch_dims or None)
 
 
 def _reduction(g: Builder, name: str) -> str | None:
@@ -52,7 +58,7 @@ def scatter_nd(g: Builder, node: ops.ScatterNDUpdate) -> Emitted:
     picks, rank = node.indices.partial_shape, node.data.rank
     if updates.partial_shape.size == 1 and rank is not None and picks.rank and picks[-1].is_static:
         updates = reshaped(updates, [1] * (picks.rank - 1 + rank - int(picks[-1])))
-    return g.op("ScatterND", node.data, g.cast(node.indices, et.i64), updates, reduction=_reduction(g, name))
+    return g.op("ScatterND", node.data, _coordinates(g, node.indices), updates, reduction=_reduction(g, name))
 
 
 @emitter(ops.ScatterElementsUpdate)
@@ -173,6 +179,20 @@ def search_sorted(g: Builder, node: ops.SearchSorted) -> Emitted:
     rows = node.sorted_sequence
     rows = rows if rank_of(rows) == 1 else ops.Unsqueeze(rows, [-2]).output()
     return _count_below(rows, node.values, node.output_type, or_equal=node.right_mode)
+
+
+@emitter(ops.ReverseSequence)
+def reverse_sequence(g: Builder, node: ops.ReverseSequence) -> Emitted:
+    """ONNX wants the two axes first, in either order."""
+    lengths = g.cast(node.lengths, et.i64)
+    if {node.batch_axis, node.seq_axis} == {0, 1}:
+        return g.op(
+            "ReverseSequence", node.data, lengths, batch_axis=node.batch_axis, time_axis=node.seq_axis
+        )
+    rank = rank_of(node.data)
+    order = list(dict.fromkeys([node.seq_axis % rank, node.batch_axis % rank, *range(rank)]))
+    made = g.op("ReverseSequence", transposed(g, node.data, order), lengths)
+    return transposed(g, made, np.argsort(order).tolist())
 
 
 @emitter(ops.DepthToSpace, ops.SpaceToDepth)

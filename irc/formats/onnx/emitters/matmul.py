@@ -3,7 +3,15 @@
 from irc import ops
 from irc.core import element_type as et
 from irc.core.output import Output
-from irc.formats.onnx.emitters.common import absorbable, computed, rank_of, scalar, transposed
+from irc.formats.onnx.emitters.common import (
+    absorbable,
+    computed,
+    is_f32,
+    rank_of,
+    scalar,
+    single_value,
+    transposed,
+)
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
 from irc.formats.onnx.writer.versions import takes
@@ -14,18 +22,30 @@ def swapped(g: Builder, matrices: Output) -> Slot:
     return transposed(g, matrices, [*range(rank - 2), rank - 1, rank - 2] if rank > 1 else [0])
 
 
-def _gemm(g: Builder, product: ops.MatMul, bias: Operand | None) -> Slot | None:
-    if product.a.rank != 2 or product.b.rank != 2 or not product.output().element_type.is_float:
+def _factored(value: Output) -> tuple[Output, float | None]:
+    """`value` as another times a number that Gemm can take. It would skip a term that is scaled by 0."""
+    if (product := absorbable(value, ops.Multiply)) is not None:
+        for term, factor in ((product.a, product.b), (product.b, product.a)):
+            number = single_value(factor, term)
+            if number and is_f32(float(number)):
+                return term, float(number)
+    return value, None
+
+
+def _gemm(g: Builder, product: ops.MatMul, bias: Operand | None, **factors: float | None) -> Slot | None:
+    fits = product.a.rank == 2 or (g.opset >= 29 and product.a.rank is not None)
+    if not fits or product.b.rank != 2 or not product.output().element_type.is_float:
         return None
     flags = {"transA": product.transpose_a or None, "transB": product.transpose_b or None}
-    return g.op("Gemm", product.a, product.b, bias, **flags)
+    bias = scalar(0, product.a) if bias is None and g.opset < 11 else bias
+    return g.named_after(product, g.op("Gemm", product.a, product.b, bias, **flags, **factors))
 
 
 @emitter(ops.MatMul)
 def matmul(g: Builder, node: ops.MatMul) -> Emitted:
     if not (node.transpose_a or node.transpose_b):
         return computed(g, "MatMul", node.inputs, node.output())
-    if gemm := _gemm(g, node, scalar(0, node.a) if g.opset < 11 else None):
+    if gemm := _gemm(g, node, None):
         return gemm
     a = swapped(g, node.a) if node.transpose_a else node.a
     b = swapped(g, node.b) if node.transpose_b else node.b
@@ -35,15 +55,25 @@ def matmul(g: Builder, node: ops.MatMul) -> Emitted:
     return g.cast(g.op("MatMul", g.cast(a, et.i64), g.cast(b, et.i64)), kind)
 
 
+@emitter(ops.Multiply)
+def scaled_product(g: Builder, node: ops.Multiply) -> Emitted:
+    for value, factor in ((node.a, node.b), (node.b, node.a)):
+        product, alpha = absorbable(value, ops.MatMul), single_value(factor, value)
+        if product is not None and alpha and is_f32(float(alpha)):
+            return _gemm(g, product, None, alpha=float(alpha))
+    return None
+
+
 @emitter(ops.Add)
-def gemm(g: Builder, node: ops.Add) -> Emitted:
+def product_with_bias(g: Builder, node: ops.Add) -> Emitted:
     """Gemm's bias may stretch to the product, but not the product to the bias."""
-    for value, bias in ((node.a, node.b), (node.b, node.a)):
-        product = absorbable(value, ops.MatMul)
-        if product is None or not node.output().partial_shape.same_as(value.partial_shape):
-            continue
-        if made := _gemm(g, product, bias):
-            return g.named_after(product, made)
+    for value, addend in ((node.a, node.b), (node.b, node.a)):
+        term, alpha = _factored(value)
+        product = absorbable(term, ops.MatMul)
+        if product is not None and node.output().partial_shape.same_as(value.partial_shape):
+            bias, beta = _factored(addend)
+            if made := _gemm(g, product, bias, alpha=alpha, beta=beta):
+                return made
     return None
 
 

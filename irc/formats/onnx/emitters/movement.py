@@ -8,7 +8,14 @@ from irc.core import symint
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
 from irc.core.symint import INT64_MAX
-from irc.formats.onnx.emitters.common import axis_of, rank_of, reshaped, transposed, working_type
+from irc.formats.onnx.emitters.common import (
+    axis_of,
+    index_tensor,
+    rank_of,
+    reshaped,
+    transposed,
+    working_type,
+)
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
 
@@ -227,10 +234,6 @@ def slice_(g: Builder, node: ops.Slice) -> Emitted:
     axes = None if node.axes is None else _axes(g, node.axes, node.data, kind)
     starts, ends = g.int_list(node.start, kind), g.int_list(node.stop, kind)
     return g.op("Slice", node.data, starts=starts, ends=ends, axes=axes, steps=steps)
-
-
-def index_tensor(g: Builder, indices: Output) -> Operand:
-    return indices if indices.element_type in (et.i32, et.i64, et.dynamic) else g.cast(indices, et.i64)
 
 
 @emitter(ops.Gather)

@@ -29,6 +29,9 @@ def _window(node: Sliding) -> dict[str, Any]:
     """The attributes that all sliding windows have."""
     sweeps, pads = _sweeps(node), node.explicit_pads()
     dilations = [sweep.dilation for sweep in sweeps]
+    # Where a window may be shorter than its stride, runtimes differ on what SAME means.
+    if vars(node)["auto_pad"].startswith("same") and all(s.dilation == s.stride == 1 for s in sweeps):
+        pads = None
     return {
         "kernel_shape": [int(s.taps) for s in sweeps] if all(s.taps.is_static for s in sweeps) else None,
         "strides": [sweep.stride for sweep in sweeps],
@@ -72,7 +75,7 @@ def _backward(g: Builder, node: BackwardConvolution, bias: Operand | None) -> Sl
     rest = np.maximum([0, 0, *-before, 0, 0, *(-after - added)], 0)
     if rest.any() and bias is not None:
         return None
-    cropped = {"pads": np.maximum([*before, *after], 0).tolist()}
+    cropped = {"pads": np.maximum([*before, *after], 0).tolist(), "auto_pad": None}
     grown = {"output_padding": added.tolist() if added.any() else None}
     made = g.op("ConvTranspose", node.data, filters, bias, group=groups, **_window(node) | cropped | grown)
     return g.op("Pad", made, pads=rest) if rest.any() else made
@@ -138,10 +141,25 @@ def _pool_window(g: Builder, node: Pooling, dilations_since: int) -> dict[str, A
 
     if node.rounding_type == "floor" or counts_as("floor"):
         return window
-    g.require(10, "ceil_mode")
-    if node.rounding_type == "ceil_torch" or counts_as("ceil_torch"):
+    counts_overhang = node.rounding_type == "ceil" and not node.attributes.get("exclude_pad", True)
+    if (
+        g.opset >= 10
+        and not counts_overhang
+        and (node.rounding_type == "ceil_torch" or counts_as("ceil_torch"))
+    ):
         return window | {"ceil_mode": 1}
-    raise UnsupportedError("the last window may start past the data, where ONNX drops it")
+    # Otherwise the last windows' overhang becomes pads, as far as runtimes allow those.
+    ends = [
+        (s.count - 1) * s.stride + s.extent - size - s.before for s, size in zip(sweeps, sizes, strict=True)
+    ]
+    is_exact = counts_overhang or node.attributes.get("exclude_pad", True)
+    if not (
+        is_exact and all(end.is_static and end.max < s.taps.min for end, s in zip(ends, sweeps, strict=True))
+    ):
+        raise UnsupportedError(
+            f'neither pads nor ceil_mode give the rounding_type "{node.rounding_type}" here'
+        )
+    return window | {"pads": [*(int(s.before) for s in sweeps), *(max(int(end), 0) for end in ends)]}
 
 
 @emitter(ops.AvgPool)

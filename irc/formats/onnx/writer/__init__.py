@@ -16,7 +16,7 @@ from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeP
 from irc.formats.onnx.writer.builder import Builder, Target
 from irc.formats.onnx.writer.draft import Draft
 from irc.formats.onnx.writer.encoding import Encoder
-from irc.formats.onnx.writer.versions import DEFAULT_OPSET, least_ir_version
+from irc.formats.onnx.writer.versions import DEFAULT_OPSET, OLDEST_OPSET, least_ir_version
 from irc.formats.onnx.writer.wire import Rope
 
 _PROTOBUF_LIMIT = 2**31 - 1
@@ -70,7 +70,7 @@ def _encoded(function: Function, opset: int | None, location: str | None) -> tup
     functions = [origin.decode(FunctionProto, text) for text in info.get("functions", [])]
     source_opset = info.get("opsets", {}).get("")
     target = Target(
-        (source_opset or DEFAULT_OPSET) if opset is None else opset,
+        max(source_opset or DEFAULT_OPSET, OLDEST_OPSET) if opset is None else opset,
         source_opset,
         frozenset((local.domain, local.name) for local in functions),
     )

@@ -210,7 +210,8 @@ class Builder:
             return None
         known = [output.constant for output in node.outputs if output.constant is not None]
         if len(known) < len(node.outputs) and isinstance(node, _REARRANGING):
-            given = [array for source in node.inputs if (array := self.slot(source).array) is not None]
+            slots = map(self.slot, node.inputs)
+            given = [slot.array for slot in slots if slot.array is not None and not slot.is_shared_weight]
             known = node.run(given) if len(given) == len(node.inputs) else []
         if len(known) < len(node.outputs) or not all(map(self._has_type, node.outputs)):
             return None

@@ -11,6 +11,7 @@ from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.onnx.origin import Origin
+from irc.formats.onnx.writer.weights import SMALL_BYTES
 
 
 @dataclass(eq=False, slots=True)
@@ -24,6 +25,12 @@ class Slot:
     """The irc value that it equals, and so has the type of."""
     hint: str = ""
     name: str = ""
+
+    @property
+    def is_shared_weight(self) -> bool:
+        """Would a rearranged copy be stored beside it, rather than in its place?"""
+        is_large = self.array is not None and self.array.nbytes > SMALL_BYTES
+        return is_large and self.known is not None and len(self.known.uses) > 1
 
     def stands_for(self, value: Output) -> None:
         """Take the type and the name of `value`, where the slot has none yet."""

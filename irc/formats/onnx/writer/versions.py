@@ -9,12 +9,13 @@ _ARRIVALS = {
     8: "Expand",
     9: "Acosh Asinh Atanh Compress ConstantOfShape Cosh Erf EyeLike IsNaN NonZero OneHot Scatter Sign "
     "Sinh Where",
-    10: "DequantizeLinear IsInf MatMulInteger ConvInteger Mod QuantizeLinear Resize ReverseSequence",
+    10: "DequantizeLinear IsInf MatMulInteger ConvInteger Mod QuantizeLinear Resize ReverseSequence "
+    "NonMaxSuppression RoiAlign",
     11: "BitShift CumSum DynamicQuantizeLinear GatherElements GatherND Range Round ScatterElements "
     "ScatterND Unique",
     12: "Einsum GreaterOrEqual LessOrEqual",
     14: "HardSwish Trilu",
-    16: "GridSample RoiAlign",
+    16: "GridSample",
     17: "DFT LayerNormalization STFT",
     18: "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Mish",
     19: "DeformConv",
@@ -22,6 +23,7 @@ _ARRIVALS = {
     21: "GroupNormalization",  # Version 18 has another meaning, and is deprecated.
     23: "Attention RMSNormalization",
     24: "Swish",
+    26: "BitCast",
 }
 OP_SINCE = {name: opset for opset, names in _ARRIVALS.items() for name in names.split()}
 

@@ -30,10 +30,6 @@ def informed(value: Output) -> Parameter:
     return parameter
 
 
-def ranked(value: Output) -> Parameter:
-    return Parameter(value.element_type, PartialShape.of_rank(value.rank))
-
-
 def unranked(value: Output) -> Parameter:
     return stand_in(value) if isinstance(value.node, Constant) else Parameter(value.element_type, None)
 

@@ -11,9 +11,10 @@ from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.core.interface import unify_symbols
 from irc.formats.onnx import model_file, origin, ports
+from irc.formats.onnx.context import Context
 from irc.formats.onnx.functions import check_calls
 from irc.formats.onnx.protos import GraphProto, ModelProto
-from irc.formats.onnx.scope import Context, Scope
+from irc.formats.onnx.scope import Scope
 from irc.formats.onnx.tensors import TensorStore
 
 _FIRST_IR_WITH_OVERRIDES = 4
@@ -26,7 +27,7 @@ def read(path: Path, *, freeze_initializers: bool = False, share_dimensions: boo
     `share_dimensions`, dimensions of inputs may differ even where they have the same name.
     """
     data = model_file.contents(path)
-    tensors = TensorStore(path.parent, data)
+    tensors = TensorStore(path.parent, data, path.resolve().parent)
     return _converted(model_file.parse(data), tensors, freeze_initializers, share_dimensions)
 
 

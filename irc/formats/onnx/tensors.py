@@ -25,10 +25,16 @@ _TYPED_FIELDS = {
 
 
 class TensorStore:
-    """The tensors of one model: in its messages, in its file `data`, or in files within `folder`."""
+    """The tensors of one model: in its messages, in its file's `data`, or in files within `folder`.
 
-    def __init__(self, folder: Path | None = None, data: memoryview | None = None) -> None:
-        self._folder, self._data = folder, data
+    Download caches link both a model and its data into one store, so links may also lead to
+    `real_folder`, where the model's file really lies.
+    """
+
+    def __init__(
+        self, folder: Path | None, data: memoryview | None = None, real_folder: Path | None = None
+    ) -> None:
+        self._folder, self._data, self._real_folder = folder, data, real_folder
         self._files: dict[str, memoryview] = {}
 
     @property
@@ -117,13 +123,18 @@ class TensorStore:
             raise IrcError(f"{place} has no valid name")
         try:
             path = (self._folder / location).resolve()
-            if not path.is_relative_to(self._folder.resolve()):
+            is_linked = path.parent == self._real_folder and not _leads_out(Path(location))
+            if not (is_linked or path.is_relative_to(self._folder.resolve())):
                 raise IrcError(f"{place} lies outside the model's folder")
             if not path.is_file():
                 raise IrcError(f"{place} is missing")
             return model_file.contents(path)
         except (OSError, RuntimeError) as error:
             raise IrcError(f"{place} cannot be read: {error}") from None
+
+
+def _leads_out(location: Path) -> bool:
+    return location.is_absolute() or ".." in location.parts
 
 
 def _byte_size(tensor: TensorProto) -> int | None:

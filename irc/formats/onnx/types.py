@@ -40,8 +40,8 @@ def type_proto(kind: ElementType) -> TypeProto:
     return proto
 
 
-def sequence_of(kind: ElementType) -> ElementType:
-    return ElementType.opaque(f"seq({_describe(type_proto(kind))})")
+def sequence_of(kind: ElementType) -> TypeProto:
+    return TypeProto(sequence_type={"elem_type": type_proto(kind)})
 
 
 def _type_name(code: int) -> str:

@@ -17,6 +17,13 @@ from irc.formats.onnx.converters import (  # noqa: F401
     signal,
     vision,
 )
-from irc.formats.onnx.converters.registry import NEWEST_OPSET, Items, Whole, converted_ops, find_converter
+from irc.formats.onnx.converters.registry import (
+    NEWEST_OPSET,
+    Converter,
+    Items,
+    Whole,
+    converted_ops,
+    find_converter,
+)
 
-__all__ = ["NEWEST_OPSET", "Items", "Whole", "converted_ops", "find_converter"]
+__all__ = ["NEWEST_OPSET", "Converter", "Items", "Whole", "converted_ops", "find_converter"]

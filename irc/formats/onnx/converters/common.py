@@ -73,8 +73,14 @@ def chosen(name: str, value: Any, options: Mapping[Any, T]) -> T:
     return options[value]
 
 
-def ints(values: Sequence[int] | range) -> Output:
-    return ops.Constant(np.array(values, np.int64)).output()
+def ints(values: Sequence[int] | int) -> Output:
+    """An i64 Constant. The same few axes recur all over a model, and a copy is cheaper than a new node."""
+    return _template(values if isinstance(values, int) else tuple(values)).shallow_copy().outputs[0]
+
+
+@functools.lru_cache(256)
+def _template(values: tuple[int, ...] | int) -> ops.Constant:
+    return ops.Constant(np.array(values, np.int64))
 
 
 def like(value: Made, numbers: Any) -> Output:
@@ -172,7 +178,3 @@ def moved(value: Made, source: int, target: int) -> Output:
 
 def flipped(value: Value, axis: int) -> Output:
     return ops.Slice(value, [-1], [-INT64_MAX], [-1], [axis]).output()
-
-
-def clamped(value: Value, low: Value, high: Value) -> Output:
-    return ops.Minimum(ops.Maximum(value, low), high).output()

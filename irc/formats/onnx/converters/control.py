@@ -6,9 +6,10 @@ import numpy as np
 
 from irc import ops
 from irc.core.element_type import boolean, i64
-from irc.core.errors import UnsupportedError, ValidationError
+from irc.core.errors import IrcError, UnsupportedError, ValidationError
 from irc.core.function import Function
 from irc.core.output import Output
+from irc.core.shape import PartialShape
 from irc.formats.onnx import bodies
 from irc.formats.onnx.converters.common import Made, fixed, flipped, moved, size
 from irc.formats.onnx.converters.registry import Ints, Subgraph, Whole, converter
@@ -56,20 +57,28 @@ def _loop(
 ) -> ops.Loop:
     count = len(initial)
 
-    def body(carried: Callable[[Output], ops.Parameter]) -> Function:
+    def body(ranks: Sequence[int | None]) -> Function:
+        def own() -> list[ops.Parameter]:
+            carried = [
+                ops.Parameter(v.element_type, PartialShape.of_rank(r))
+                for v, r in zip(initial, ranks, strict=True)
+            ]
+            return [ops.Parameter(i64, []), ops.Parameter(boolean, []), *carried]
+
         return bodies.lenient_body(
-            lambda values: step(values[: 2 + count], values[2 + count :]),
-            lambda: [ops.Parameter(i64, []), ops.Parameter(boolean, []), *map(carried, initial)],
-            captures,
+            lambda values: step(values[: 2 + count], values[2 + count :]), own, captures
         )
 
-    built = body(bodies.ranked)
-    if any(
-        r.value.rank not in (None, v.rank)
-        for r, v in zip(built.results[1:], initial, strict=False)
-        if v.rank is not None
-    ):
-        built = body(lambda value: ops.Parameter(value.element_type, None))
+    # Converters rely on ranks, so a carried value may claim only one that it keeps.
+    ranks, kept = None, [value.rank for value in initial]
+    while ranks != kept:
+        ranks, built = kept, body(kept)
+        if len(built.results) <= count:
+            raise IrcError(f"its body has too few outputs for {count} carried values")
+        kept = [
+            rank if rank == result.value.rank else None
+            for rank, result in zip(ranks, built.results[1:], strict=False)
+        ]
     return ops.Loop(
         trip_count, np.True_ if condition is None else condition, [*initial, *captures], built, count
     )

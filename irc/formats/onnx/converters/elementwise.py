@@ -246,6 +246,11 @@ def cast_like(x: Output, target: Output, *, saturate: int = 1, round_mode: str =
     return _converted(x, type_of(target), saturate, round_mode)
 
 
+@converter("BitCast")
+def bit_cast(x: Output, *, to: int) -> Whole:
+    return Whole(ops.BitCast(x, element_type(to)))
+
+
 def _converted(x: Output, kind: et.ElementType, saturate: int, round_mode: str) -> Made | Whole:
     if kind is et.dynamic:
         raise ValidationError("the target type is undefined")

@@ -11,6 +11,7 @@ from irc.formats.onnx.converters.common import (
     arange,
     cast,
     chosen,
+    ints,
     like,
     normal_axis,
     rank_of,
@@ -28,7 +29,7 @@ _REDUCTIONS: dict[str, Any] = {"none": "none", "add": "sum", "mul": "prod", "max
 
 @converter("Gather")
 def gather(data: Output, indices: Output, *, axis: int = 0) -> Made:
-    return ops.Gather(data, indices, axis)
+    return ops.Gather(data, indices, ints(axis))
 
 
 @converter("GatherElements")

@@ -1,6 +1,5 @@
 """Fourier transforms and filter banks. The last axis of a signal holds one real part, or two parts."""
 
-
 import numpy as np
 
 from irc import ops

@@ -1,0 +1,227 @@
+"""Translating one ONNX node: by its converter, else by a function's body, else as an Opaque node."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from irc import ops
+from irc.core.element_type import dynamic
+from irc.core.errors import IrcError, UnsupportedError, ValidationError
+from irc.core.function import Function
+from irc.core.graph import post_order
+from irc.core.limits import MAX_INFERRED_INPUT
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.formats.onnx import bodies, origin, ports, types
+from irc.formats.onnx.converters import NEWEST_OPSET, Converter, Items, Whole, find_converter
+from irc.formats.onnx.functions import bound_nodes
+from irc.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
+
+if TYPE_CHECKING:
+    from irc.formats.onnx.scope import Scope
+
+_STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
+_PLAIN_ATTRIBUTES = {AttributeProto.INT: "i", AttributeProto.FLOAT: "f"}
+_LIST_ATTRIBUTES = {AttributeProto.INTS: "ints", AttributeProto.FLOATS: "floats"}
+
+
+class Translation:
+    """A node with its `inputs`, None where left out, and the values that its subgraphs read."""
+
+    def __init__(
+        self, scope: Scope, node: NodeProto, inputs: list[Output | None], captures: dict[str, Output]
+    ) -> None:
+        if node.domain == "ai.onnx":
+            node = copy.deepcopy(node)
+            node.domain = ""
+        self.scope, self.context, self.node = scope, scope.context, node
+        self.inputs, self.captures, self.names = inputs, captures, list(node.output)
+        self.values = [value for value in (*inputs, *captures.values()) if value is not None]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        while self.names and not self.names[-1]:
+            self.names.pop()
+
+    def outputs(self) -> list[Output]:
+        """A value for each output that has a name."""
+        try:
+            return self._translated()
+        except UnsupportedError as error:
+            return self._opaque(str(error), self._output_types())
+        except ValidationError as error:
+            # ONNX allows much on strings and other values that irc's ops do not.
+            if not any(value.element_type.kind in ("string", "opaque", "dynamic") for value in self.values):
+                raise
+            return self._opaque(str(error).partition("\n")[0], self._output_types())
+
+    def _translated(self) -> list[Output]:
+        context, node, domain = self.context, self.node, self.node.domain
+        if context.functions and (local := context.functions.get((domain, node.op_type, node.overload))):
+            return self._called(local, context.keeps_ops_whole)
+        if domain not in _STANDARD_DOMAINS:
+            raise UnsupportedError(f"irc does not know the domain {domain}")
+        if (opset := context.opsets.get(domain)) is None:
+            raise IrcError(f"the model imports no opset of {domain or 'the standard domain'}")
+        converter = None if domain else find_converter(node.op_type, opset)
+        if converter is None or (
+            opset > NEWEST_OPSET and _schemas().last_changed(node, opset) > NEWEST_OPSET
+        ):
+            reason = f"irc does not know this op in opset {opset}"
+        else:
+            try:
+                return self._converted(converter)
+            except UnsupportedError as error:
+                reason = str(error)
+        if definition := _schemas().function_body(node, opset, self.inputs):
+            return self._called(definition, keeps_ops_whole=False)
+        raise UnsupportedError(reason)
+
+    def _converted(self, converter: Converter) -> list[Output]:
+        given: list[Any] = self.inputs
+        known = self.values
+        if converter.takes_items and given:
+            if given[0] not in self.scope.items:
+                raise UnsupportedError("the length of the sequence is not known")
+            given = [self.scope.items[given[0]], *given[1:]]
+            known = known + given[0]
+        attributes = {attribute.name: self._attribute(attribute) for attribute in self.node.attribute}
+        try:
+            result = converter(given, attributes, self.names)
+        except (ValueError, IndexError, ArithmeticError) as error:
+            raise ValidationError(f"its inputs and attributes do not fit together: {error}") from error
+        if isinstance(result, Items):
+            # The node itself stays for users that need more than the items.
+            [sequence] = self._opaque(
+                "irc cannot compute a sequence", [types.sequence_of(result.element_type)]
+            )
+            self.scope.items[sequence] = result
+            return [sequence]
+        is_whole = isinstance(result, Whole)
+        outputs = self._wanted(result.result if is_whole else result)
+        return self._packed(outputs, {value.node for value in known}, is_whole, converter.in_parts)
+
+    def _wanted(self, result: Node | Output | list[Node | Output]) -> list[Output]:
+        made = (
+            result.outputs if isinstance(result, Node) else result if isinstance(result, list) else [result]
+        )
+        if len(self.names) > len(made):
+            raise UnsupportedError(f"{len(self.names)} outputs are not supported")
+        return [value.output() for value, name in zip(made, self.names, strict=False) if name]
+
+    def _packed(
+        self, outputs: list[Output], known: set[Node], is_whole: bool, in_parts: bool
+    ) -> list[Output]:
+        """`outputs`, as one Call where the writer would need more than one node for them."""
+        if (
+            len(outputs) == 1
+            and not is_whole
+            and all([v.node in known or not v.node.inputs for v in outputs[0].node.inputs])
+        ):
+            return outputs
+        parts = post_order([value.node for value in outputs], skip=known.__contains__)
+        steps = [part for part in parts if part.inputs]
+        if len(steps) > 1 and any(value.element_type is dynamic for value in self.values):
+            raise UnsupportedError("the element type of an input is not known")
+        if self.context.keeps_ops_whole and (is_whole or (len(steps) > 1 and not in_parts)):
+            return self._call(bodies.enclosed(parts, self.values, outputs))
+        for step in steps:
+            step.provenance = self.node.name or self.names[-1]
+        return outputs
+
+    def _called(self, function: FunctionProto, keeps_ops_whole: bool) -> list[Output]:
+        if len(self.inputs) > len(function.input) or len(self.names) > len(function.output):
+            raise ValidationError("it has more inputs or outputs than its function")
+        opsets = {**self.context.opsets, **ports.opset_versions(function.opset_import)}
+        context = self.context.nested(opsets=opsets, sizes={}, keeps_ops_whole=keeps_ops_whole)
+        given = [name for name, value in zip(function.input, self.inputs, strict=False) if value is not None]
+        wanted = [inner for inner, outer in zip(function.output, self.names, strict=False) if outer]
+
+        def build(arguments: list[Output]) -> list[Output]:
+            inside = list(map(_inside, self.values, arguments))
+            scope = self.scope.inner(context, dict(zip(self.captures, inside[len(given) :], strict=True)))
+            for name, value in zip(given, inside, strict=False):
+                scope.define(name, value)
+            return scope.convert(bound_nodes(function, self.node, set(function.input) - set(given)), wanted)
+
+        return self._call(bodies.traced(build, [bodies.informed(value) for value in self.values]))
+
+    def _call(self, body: Function) -> list[Output]:
+        return ops.Call(self.values, body, self.node.op_type, self._origin()).outputs
+
+    def _opaque(self, reason: str, protos: Sequence[TypeProto]) -> list[Output]:
+        kinds = tuple(map(types.value_type, protos))
+        shapes = tuple(ports.stored_shape(proto, self.context.sizes) for proto in protos)
+        op_type = ".".join(filter(None, (self.node.domain, self.node.op_type)))
+        return ops.Opaque(self.values, op_type, kinds, shapes, self._origin(), reason).outputs
+
+    def _origin(self) -> origin.Origin:
+        node = copy.deepcopy(self.node)
+        self.context.tensors.embed(node)
+        return origin.record(node, self.context.opsets.get(node.domain, 1), list(self.captures))
+
+    def _output_types(self) -> list[TypeProto]:
+        node, opsets = self.node, self.context.opsets
+        stored = [(name, self.scope.stored_types.get(name)) for name in self.names if name]
+        inferred = {}
+        if (
+            node.domain in _STANDARD_DOMAINS
+            and node.domain in opsets
+            and not all(proto for _, proto in stored)
+        ):
+            inferred = _schemas().output_types(node, opsets, self.inputs)
+        return [proto or inferred.get(name) or TypeProto() for name, proto in stored]
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        kind = attribute.type
+        if kind in _PLAIN_ATTRIBUTES:
+            return getattr(attribute, _PLAIN_ATTRIBUTES[kind])
+        if kind in _LIST_ATTRIBUTES:
+            return tuple(getattr(attribute, _LIST_ATTRIBUTES[kind]))
+        match kind:
+            case AttributeProto.TENSOR:
+                return self.context.tensors.array(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self.context.tensors.dense(attribute.sparse_tensor)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="surrogateescape")
+            case AttributeProto.STRINGS:
+                return tuple(text.decode(errors="surrogateescape") for text in attribute.strings)
+            case AttributeProto.GRAPH:
+                return _Subgraph(attribute.g, self.scope, self.captures)
+        raise UnsupportedError(f"the type of the attribute {attribute.name} is not supported")
+
+
+class _Subgraph:
+    """The converters' `Subgraph`."""
+
+    def __init__(self, graph: GraphProto, scope: Scope, outer: dict[str, Output]) -> None:
+        self._graph, self._scope, self._outer = graph, scope, outer
+        self.captures = list({value: None for value in outer.values() if not _is_copied(value)})
+        self.input_ranks = [ports.stored_shape(port.type, {}).rank for port in graph.input]
+
+    def __call__(self, arguments: Sequence[Output], captured: Sequence[Output]) -> list[Output]:
+        if len(arguments) != len(self.input_ranks):
+            raise IrcError(f"its body has {len(self.input_ranks)} inputs, not {len(arguments)}")
+        passed = dict(zip(self.captures, captured, strict=True))
+        visible = {name: _inside(value, passed.get(value, value)) for name, value in self._outer.items()}
+        scope = self._scope.inner(self._scope.context.nested(), visible)
+        for port, argument in zip(self._graph.input, arguments, strict=True):
+            scope.define(port.name, argument)
+        return scope.convert_graph(self._graph)
+
+
+def _is_copied(value: Output) -> bool:
+    """A body gets its own copy of a small constant, so that converters see it as one."""
+    return isinstance(value.node, ops.Constant) and value.node.value.size <= MAX_INFERRED_INPUT
+
+
+def _inside(value: Output, passed: Output) -> Output:
+    return ops.Constant(value.constant).output() if _is_copied(value) else passed
+
+
+def _schemas() -> Any:
+    from irc.formats.onnx import schemas
+
+    return schemas

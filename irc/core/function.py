@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import importlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irc.core.declaration import as_outputs
-from irc.core.errors import IrcError, ValidationError, located, unknown_name
+from irc.core.errors import IrcError, UnsupportedError, ValidationError, located, unknown_name
 from irc.core.graph import Graph, post_order
 from irc.core.interface import reshaped, unify_symbols
 from irc.core.node import Node
 from irc.core.output import Descriptor, Input, Output, Value
 from irc.core.shape import ShapeLike, as_shape
 from irc.core.terminals import Parameter, Result
+
+if TYPE_CHECKING:
+    import networkx
 
 
 class Function(Graph):
@@ -99,6 +104,21 @@ class Function(Graph):
 
     def body_owners(self) -> list[Node]:
         return [node for node in self.ordered_ops() if node.has_bodies]
+
+    def to_networkx(self) -> networkx.MultiDiGraph[Node]:
+        """The nodes, with `op` and `name`, and an edge with its `value` and `index` for each input.
+
+        A control edge has neither. Bodies are not entered.
+        """
+        import networkx
+
+        graph: networkx.MultiDiGraph[Node] = networkx.MultiDiGraph(name=self.name)
+        for node in self.ordered_ops():
+            graph.add_node(node, op=node.type_info.name, name=node.name)
+            for index, source in enumerate(node.inputs):
+                graph.add_edge(source.node, node, value=source, index=index)
+            graph.add_edges_from((earlier, node) for earlier in node.control_inputs)
+        return graph
 
     # Edits. Each succeeds whole, or raises and changes nothing.
 
@@ -226,6 +246,16 @@ class Function(Graph):
         from irc.core.pickling import flatten, unflatten
 
         return unflatten, flatten(self)
+
+    def __str__(self) -> str:
+        """The text form, with large constants left out."""
+        return str(importlib.import_module("irc.formats.text").to_text(self))
+
+    def _repr_svg_(self) -> str | None:
+        """How a notebook shows it: as a drawing, if Graphviz is installed."""
+        with contextlib.suppress(UnsupportedError):
+            return str(importlib.import_module("irc.formats.dot").to_svg(self))
+        return None
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{p.name}: {p.element_type}{p.shape}" for p in self.parameters)

@@ -254,7 +254,7 @@ class Node(Declared):
             with np.errstate(all="ignore"):
                 result = self.compute(*self.by_field(inputs))
                 return values.as_results(self, result)
-        except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
+        except (ValueError, TypeError, IndexError, ArithmeticError, MemoryError) as error:
             shapes = ", ".join(str(list(array.shape)) for array in inputs)
             raise IrcError(f"{self!r}: {error} (inputs have the shapes {shapes})") from error
 

@@ -67,6 +67,13 @@ class Operators:
     def __invert__(self) -> Output:
         return build(_family(self) + "Not", self).output()
 
+    def __getitem__(self, key: Any) -> Output:
+        from irc.core.indexing import indexed
+
+        return indexed(self.output(), key)
+
+    __iter__ = None  # Else Python would iterate by indexing, without end on a dynamic size.
+
     def __bool__(self) -> Any:
         raise IrcError("a value in a graph has no truth value; compare with `is None`, or use ops.If")
 

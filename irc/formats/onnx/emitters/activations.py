@@ -24,7 +24,7 @@ _TUNED = {
 
 def _is_missing(g: Builder, x: Output) -> bool:
     """onnxruntime lacks most activations in f64, so they are not brought into a model."""
-    return x.element_type is et.f64 and g.target.source_opset is None
+    return x.element_type is et.f64 and g.target.is_foreign
 
 
 @emitter(*_PLAIN)
@@ -35,7 +35,11 @@ def plain(g: Builder, node: Node) -> Emitted:
 @emitter(ops.PRelu)
 def prelu(g: Builder, node: ops.PRelu) -> Emitted:
     slope = node.broadcast_slope()
-    if slope is None or _is_missing(g, node.data):
+    if (
+        slope is None
+        or _is_missing(g, node.data)
+        or (node.data.element_type.is_integer and g.target.is_foreign)
+    ):
         return None
     return computed(g, "PRelu", [node.data, slope], node.output())
 

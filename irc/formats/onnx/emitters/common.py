@@ -56,6 +56,10 @@ def is_f32(number: float) -> bool:
 
 def reshaped(value: Output, shape: Sequence[int]) -> Output:
     """`value` in a static shape, preferably as it was before it was reshaped."""
+    if isinstance(value.node, ops.Constant):
+        twin = ops.Constant(value.node.value.reshape(shape)).output()
+        twin.names = value.names
+        return twin
     while value.partial_shape != tuple(shape) and isinstance(value.node, _RELABELLING):
         value = value.node.data
     return value if value.partial_shape == tuple(shape) else ops.Reshape(value, list(shape)).output()
@@ -81,7 +85,7 @@ def as_index_type(g: Builder, indices: Slot, kind: ElementType) -> Slot:
 def working_type(g: Builder, op_type: str, *values: Output) -> ElementType:
     """The type of `values` if the op takes it, and otherwise one that it takes and that holds them."""
     kind = next((value.element_type for value in values if value.element_type is not dynamic), dynamic)
-    is_new = g.target.source_opset is None
+    is_new = g.target.is_foreign
     if versions.takes(op_type, kind, g.opset) and not (
         is_new and versions.is_seldom_implemented(op_type, kind)
     ):

@@ -126,7 +126,7 @@ def clip(g: Builder, node: ops.Minimum) -> Emitted:
 
 def _is_part(g: Builder, value: Output) -> bool:
     """Is it a step within one of the source's ops? Those alone have no name."""
-    return g.target.source_opset is not None and value.node.function is not None and not value.names
+    return not g.target.is_foreign and value.node.function is not None and not value.names
 
 
 # Arithmetic.

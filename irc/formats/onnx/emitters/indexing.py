@@ -97,7 +97,7 @@ def top_k(g: Builder, node: ops.TopK) -> Emitted:
     count, size = node.outputs[0].partial_shape[axis], node.data.partial_shape[axis]
     if count.is_static:
         k = ops.Constant([int(count)]).output()
-    elif g.target.source_opset is None and not k.bounds().at_most(size):
+    elif g.target.is_foreign and not k.bounds().at_most(size):
         k = ops.Minimum(ops.Convert(k, et.i64), ops.Gather(ops.ShapeOf(node.data), [axis], 0)).output()
     if node.mode == "min" or node.sort == "index":
         g.require(11, "TopK of the smallest")
@@ -200,8 +200,6 @@ def blocks(g: Builder, node: ops.DepthToSpace | ops.SpaceToDepth) -> Emitted:
     mode = "CRD" if node.mode == "depth_first" else None
     if mode:
         g.require(11 if isinstance(node, ops.DepthToSpace) else 28, 'the mode "CRD"')
-    if node.data.rank not in (4, None) or (
-        node.data.element_type is not et.f32 and not g.target.source_opset
-    ):
+    if node.data.rank not in (4, None) or (node.data.element_type is not et.f32 and g.target.is_foreign):
         return None
     return g.op(node.type_info.name, node.data, blocksize=node.block_size, mode=mode)

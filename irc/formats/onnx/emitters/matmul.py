@@ -1,5 +1,7 @@
 """Matrix products."""
 
+import string
+
 from irc import ops
 from irc.core import element_type as et
 from irc.core.output import Output
@@ -79,4 +81,10 @@ def product_with_bias(g: Builder, node: ops.Add) -> Emitted:
 
 @emitter(ops.Einsum)
 def einsum(g: Builder, node: ops.Einsum) -> Emitted:
-    return g.op("Einsum", *node.values, equation=node.equation)
+    """Runtimes take neither capitals nor ellipses of different lengths well, so new ones are spelled out."""
+    equation, spelled = node.equation, node.spelled_out([value.rank for value in node.values])
+    if g.target.is_foreign and spelled is not None:
+        equation = f"{','.join(spelled[0])}->{spelled[1]}"
+        labels = "".join(dict.fromkeys("".join(spelled[0])))
+        equation = equation.translate(str.maketrans(labels, string.ascii_letters[: len(labels)]))
+    return g.op("Einsum", *node.values, equation=equation)

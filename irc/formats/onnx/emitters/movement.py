@@ -125,7 +125,7 @@ def broadcast(g: Builder, node: ops.Broadcast) -> Emitted:
 @emitter(ops.Tile)
 def tile(g: Builder, node: ops.Tile) -> Emitted:
     data, repeats, count = node.data, node.repeats, node.repeats.partial_shape.size
-    if g.target.source_opset is None or (data.rank is not None and count.is_static):
+    if g.target.is_foreign or (data.rank is not None and count.is_static):
         if not count.is_static:
             raise UnsupportedError("the number of repeats must be known")
         missing = rank_of(data) - int(count)
@@ -211,7 +211,7 @@ def variadic_split(g: Builder, node: ops.VariadicSplit) -> Emitted:
     if all(size.is_static for size in sizes):
         return g.multiple("Split", len(sizes), node.data, split=list(map(int, sizes)), axis=axis)
     # In a model that came from ONNX, lengths that are computed hold no -1.
-    if -1 in (given or []) or (g.target.source_opset is None and lengths.bounds().min < 0):
+    if -1 in (given or []) or (g.target.is_foreign and lengths.bounds().min < 0):
         rest = ops.Gather(ops.ShapeOf(node.data), axis, 0) - (ops.ReduceSum(lengths, [0]) + 1)
         lengths = ops.Select(ops.Equal(lengths, -1), rest, lengths).output()
     if g.opset >= 13 or lengths.constant is not None:

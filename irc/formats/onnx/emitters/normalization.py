@@ -36,6 +36,8 @@ def batch_normalization(g: Builder, node: ops.BatchNormInference) -> Emitted:
 def group_normalization(g: Builder, node: ops.GroupNormalization) -> Emitted:
     if node.data.rank != 2 and node.num_groups in (node.data.partial_shape[1], node.scale.partial_shape[0]):
         return g.op("InstanceNormalization", *node.inputs, epsilon=node.epsilon)
+    if node.data.rank == 2 and g.target.is_foreign:
+        return None
     return g.op("GroupNormalization", *node.inputs, num_groups=node.num_groups, epsilon=node.epsilon)
 
 

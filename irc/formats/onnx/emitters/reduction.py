@@ -22,7 +22,7 @@ def reduce(g: Builder, node: Reduction) -> Emitted:
         axes = (is_repeated and node.reduced_axes) or [axis_of(g, a, node.data) for a in dict.fromkeys(known)]
     may_be_none = node.axes.partial_shape.size.min == 0 and g.opset >= INPUT_SINCE[op_type]["axes"]
     attributes = {"axes": axes, "keepdims": node.keep_dims, "noop_with_empty_axes": may_be_none or None}
-    if type(node) in _LOGICAL and (g.opset < 20 or g.target.source_opset is None):
+    if type(node) in _LOGICAL and (g.opset < 20 or g.target.is_foreign):
         # Of no elements, the least is positive and the greatest negative.
         extreme = g.op(op_type, g.cast(node.data, et.f32), **attributes)
         return g.op("Greater", extreme, ops.Constant(0, et.f32))

@@ -81,7 +81,9 @@ def _sampling(g: Builder, node: ops.Interpolate) -> dict[str, Any]:
     if coordinates == "half_pixel_symmetric":
         g.require(19, coordinates)
     if coordinates == "tf_half_pixel_for_nn" and g.opset >= 13:
-        raise UnsupportedError(f"ONNX has {coordinates} only in opsets 11 and 12")
+        if (mode, rounding) != ("nearest", "floor"):
+            raise UnsupportedError(f"ONNX has {coordinates} only in opsets 11 and 12")
+        coordinates, rounding = "half_pixel", "round_prefer_ceil"  # The floor of half a pixel more.
     return {
         "mode": mode,
         "coordinate_transformation_mode": coordinates,

@@ -8,7 +8,7 @@ from irc import ops
 from irc.core import element_type as et
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
-from irc.core.symint import INT64_MAX
+from irc.core.symint import INT64_MAX, Dimension
 from irc.formats.onnx.emitters.common import rank_of, reshaped
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
@@ -127,39 +127,45 @@ def deformable_convolution(g: Builder, node: ops.DeformableConvolution) -> Emitt
 
 
 def _pool_window(g: Builder, node: Pooling, dilations_since: int) -> dict[str, Any]:
-    """ONNX rounds up as torch does, so another rounding must come to the same counts."""
-    window, sweeps = _window(node), _sweeps(node)
+    """ONNX's `ceil_mode` is "ceil_torch", though its shape inference knows that only from opset 22."""
+    window, rounding = _window(node), node.rounding_type
     if window["dilations"]:
         g.require(dilations_since, "dilations in this pool")
-    sizes = node.ranked(node.data, len(sweeps) + 2)[2:]
-
-    def counts_as(rounding: str) -> bool:
-        placed = (
-            sweep.placed(size, node.auto_pad, rounding) for sweep, size in zip(sweeps, sizes, strict=True)
-        )
-        return all(ours.count.same_as(sweep.count) for ours, sweep in zip(placed, sweeps, strict=True))
-
-    if node.rounding_type == "floor" or counts_as("floor"):
+    if rounding == "floor" or _counts_as(node, "floor"):
         return window
-    counts_overhang = node.rounding_type == "ceil" and not node.attributes.get("exclude_pad", True)
-    if (
-        g.opset >= 10
-        and not counts_overhang
-        and (node.rounding_type == "ceil_torch" or counts_as("ceil_torch"))
-    ):
+    counts_pads = not node.attributes.get("exclude_pad", True)
+    is_torch = rounding == "ceil_torch" or (not counts_pads and _counts_as(node, "ceil_torch"))
+    is_padded = rounding == "ceil" or not counts_pads  # Whether the overhang counts as the pads do.
+    pads = _pads_with_overhang(node) if is_padded else None
+    if is_torch and g.opset >= 10 and (not pads or g.opset >= 22 or _counts_as(node, "ceil")):
         return window | {"ceil_mode": 1}
-    # Otherwise the last windows' overhang becomes pads, as far as runtimes allow those.
-    ends = [
-        (s.count - 1) * s.stride + s.extent - size - s.before for s, size in zip(sweeps, sizes, strict=True)
-    ]
-    is_exact = counts_overhang or node.attributes.get("exclude_pad", True)
-    if not (
-        is_exact and all(end.is_static and end.max < s.taps.min for end, s in zip(ends, sweeps, strict=True))
-    ):
-        raise UnsupportedError(
-            f'neither pads nor ceil_mode give the rounding_type "{node.rounding_type}" here'
-        )
-    return window | {"pads": [*(int(s.before) for s in sweeps), *(max(int(end), 0) for end in ends)]}
+    if pads is None:
+        raise UnsupportedError(f'neither pads nor ceil_mode give the rounding_type "{rounding}" here')
+    return window | {"pads": pads, "auto_pad": None}
+
+
+def _placements(node: Pooling) -> list[tuple[Sweep, Dimension]]:
+    sweeps = _sweeps(node)
+    return list(zip(sweeps, node.ranked(node.data, len(sweeps) + 2)[2:], strict=True))
+
+
+def _counts_as(node: Pooling, rounding: str) -> bool:
+    """Would that rounding give as many windows?"""
+    return all(
+        s.placed(size, node.auto_pad, rounding).count.same_as(s.count) for s, size in _placements(node)
+    )
+
+
+def _pads_with_overhang(node: Pooling) -> list[int] | None:
+    """Pads that reach the end of the last window, if they are static and, as runtimes ask, less than it."""
+    before, after = [], []
+    for sweep, size in _placements(node):
+        end = (sweep.count - 1) * sweep.stride + sweep.extent - size - sweep.before
+        if not end.is_static or end.max >= sweep.taps.min:
+            return None
+        before.append(int(sweep.before))
+        after.append(max(int(end), 0))
+    return before + after
 
 
 @emitter(ops.AvgPool)

@@ -4,14 +4,16 @@ import importlib
 import json
 import math
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.core.shape import PartialShape
 from irc.formats.files import replacing
-from irc.formats.onnx import origin
+from irc.formats.onnx import origin, stamp
 from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto, subgraphs
 from irc.formats.onnx.writer.builder import Builder, Target
 from irc.formats.onnx.writer.draft import Draft
@@ -41,10 +43,21 @@ def write(
     if model.size > _PROTOBUF_LIMIT and external_data is None:
         model, data = _encoded(function, opset, data_path.name)
     _check_size(model)
-    contents = {data_path: data, path: model} if data.size else {path: model}
-    with replacing(*contents) as streams:
-        for stream, rope in zip(streams, contents.values(), strict=True):
-            stream.writelines(rope.blocks())
+    with replacing(*([data_path, path] if data.size else [path])) as streams:
+        streams[-1].writelines(model.blocks())
+        if data.size:
+            streams[-1].write(_write_data(data, streams[0]).SerializeToString())
+
+
+def _write_data(data: Rope, stream: BinaryIO) -> ModelProto:
+    """Returns what ties the model to this file."""
+    checksum, tie = 0, ModelProto()
+    for block in data.blocks():
+        checksum = zlib.crc32(block, checksum)
+        stream.write(block)
+    stream.write(stamp.ending(checksum))
+    tie.metadata_props.add(key=stamp.PROPERTY, value=stamp.text(checksum))
+    return tie
 
 
 def to_model(function: Function, *, opset: int | None = None) -> ModelProto:
@@ -119,6 +132,7 @@ def _describe(model: ModelProto, function: Function, target: Target, restored: S
     for domain, version in opsets.items():
         model.opset_import.add(domain=domain, version=version)
     properties = dict(info.get("metadata_props", {}))
+    properties.pop(stamp.PROPERTY, None)
     if bounded := {
         p.name: str(p.shape) for p in function.parameters if p.shape.rank and _has_bounds(p.shape)
     }:

@@ -62,6 +62,11 @@ class Target:
     local_functions: frozenset[tuple[str, str]] = frozenset()
     """By domain and name."""
 
+    @property
+    def is_foreign(self) -> bool:
+        """Then no node is known to have run as ONNX, and each is written in a form that runtimes have."""
+        return self.source_opset is None
+
 
 class Builder:
     """Builds one graph. Equal operations and equal constants are made once."""
@@ -234,6 +239,7 @@ class Builder:
                 reason = reason or str(error)
                 continue
             if made is not None:
+                made = made.outputs if isinstance(made, Node) else made
                 return [self.slot(value) for value in (made if isinstance(made, list | tuple) else [made])]
         return self.refusal(reason or f"ONNX has no op like {node.type_info.name}", count)
 

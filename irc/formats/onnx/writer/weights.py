@@ -1,18 +1,17 @@
 """Tensors' bytes: comparing and streaming them without holding more than a block in memory."""
 
 import hashlib
-import mmap
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from irc.core.element_type import Array, ElementType
+from irc.formats.weights import chunks, release_pages
 
 T = TypeVar("T")
 
 SMALL_BYTES = 1024
-_BLOCK_ELEMENTS = 1 << 19
 _SAMPLES = 8
 
 
@@ -21,12 +20,10 @@ def stored_size(array: Array) -> int:
 
 
 def blocks(array: Array) -> Iterator[Any]:
-    """The tensor's `raw_data` in pieces. Pages of a mapped file are given back after each."""
-    flat, bits = array.reshape(-1), ElementType.of(array.dtype).bitwidth
-    for start in range(0, flat.size, _BLOCK_ELEMENTS):
-        block = np.ascontiguousarray(flat[start : start + _BLOCK_ELEMENTS]).view(np.uint8)
-        yield (block if bits >= 8 else _packed(block, bits)).data
-        _release(array)
+    """The tensor's `raw_data` in pieces."""
+    bits = ElementType.of(array.dtype).bitwidth
+    for chunk in chunks(array):
+        yield (chunk if bits >= 8 else _packed(chunk, bits)).data
 
 
 def _packed(items: Array, bits: int) -> Array:
@@ -34,15 +31,6 @@ def _packed(items: Array, bits: int) -> Array:
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     rows = np.pad(items & (1 << bits) - 1, (0, -items.size % shifts.size)).reshape(-1, shifts.size)
     return np.asarray(np.bitwise_or.reduce(rows << shifts, axis=1))
-
-
-def _release(array: Array) -> None:
-    owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    # A writable private mapping would lose its changes.
-    if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and memoryview(owner).readonly:
-        owner.madvise(mmap.MADV_DONTNEED)
 
 
 class ByContent(Generic[T]):
@@ -66,7 +54,7 @@ class ByContent(Generic[T]):
         if array.nbytes <= SMALL_BYTES:
             return array.dtype, array.shape, array.tobytes()
         sample = array.dtype, array.shape, array.flat[:: array.size // _SAMPLES + 1].tobytes()
-        _release(array)
+        release_pages(array)
         first = self._first.setdefault(sample, array)
         if first is array or self._digest(first) == self._digest(array):
             return sample

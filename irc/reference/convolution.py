@@ -21,13 +21,20 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def convolve(x: Array, filters: Array, sweeps: Sequence[Sweep]) -> Array:
-    """Filters are [groups, outputs, inputs, taps...]."""
+    """Filters are [groups, outputs, inputs, taps...].
+
+    Floats are summed as f64: BLAS orders the sums of some rows differently, and in f32 that would
+    give equal filters unequal results.
+    """
     groups, outputs, inputs, *taps = filters.shape
     sizes, depth = windows.counts(sweeps), inputs * math.prod(taps)
     result = np.empty((len(x), groups, outputs, math.prod(sizes)), x.dtype)
-    rows = filters.reshape(groups, outputs, depth)
+    exact = np.float64 if x.dtype.kind == "f" else x.dtype
+    rows = filters.reshape(groups, outputs, depth).astype(exact, copy=False)
     for image, target in zip(x, result, strict=True):  # One at a time bounds the size of the columns.
-        columns = np.stack(list(windows.tap_views(windows.padded(image, sweeps), sweeps)), axis=1)
+        columns = np.stack(
+            list(windows.tap_views(windows.padded(image, sweeps), sweeps)), axis=1, dtype=exact
+        )
         target[...] = matmul(rows, columns.reshape(groups, depth, math.prod(sizes)))
     return result.reshape(len(x), groups * outputs, *sizes)
 

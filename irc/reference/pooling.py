@@ -44,7 +44,7 @@ def average_pool(x: Array, sweeps: Sequence[Sweep], counted: str) -> Array:
     return mean if x.dtype.kind == "f" else np.rint(mean)
 
 
-def _bins(size: int, count: int) -> tuple[Array, Array]:
+def bins(size: int, count: int) -> tuple[Array, Array]:
     """The indices of each adaptive bin, filled up with its last one, and which of them are its own."""
     if count and not size:
         raise ValueError("an empty axis cannot be pooled")
@@ -56,7 +56,7 @@ def _bins(size: int, count: int) -> tuple[Array, Array]:
 
 def adaptive_average_pool(x: Array, sizes: Sequence[int]) -> Array:
     for axis, count in enumerate(sizes, 2):
-        indices, own = _bins(x.shape[axis], count)
+        indices, own = bins(x.shape[axis], count)
         x = np.moveaxis(np.moveaxis(x, axis, -1)[..., indices].mean(-1, np.float64, where=own), -1, axis)
     return x
 
@@ -65,7 +65,7 @@ def adaptive_max_pool(x: Array, sizes: Sequence[int]) -> list[Array]:
     """The greatest elements and their positions in the plane. The last axis goes first, for ties."""
     places = np.broadcast_to(np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:]), x.shape)
     for axis, count in reversed(list(enumerate(sizes, 2))):
-        indices, _ = _bins(x.shape[axis], count)
+        indices, _ = bins(x.shape[axis], count)
         binned = [array.take(indices, axis) for array in (x, places)]
         best = binned[0].argmax(axis + 1, keepdims=True)
         x, places = (np.take_along_axis(array, best, axis + 1).squeeze(axis + 1) for array in binned)

@@ -14,8 +14,9 @@ from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
-from irc.ops.nn.layer import revalidated
-from irc.ops.tensor import Gather
+from irc.core.terminals import Constant
+from irc.ops.nn.layer import along, converted, resampled, revalidated, widened
+from irc.ops.tensor import Pad, Select
 from irc.reference import resampling, windows
 from irc.reference.resampling import Stretch, Taps
 
@@ -238,15 +239,29 @@ class Interpolate(Resizing):
         )
 
     def decompose(self) -> Output | None:
-        """A Gather for each axis that changes, in nearest mode with static sizes along `axes`."""
+        """Gathers and weighted sums, where the sizes along `axes` and the other inputs are known."""
         axes, arrays = self.resized_axes, [source.constant for source in self.inputs[1:]]
-        is_plain = self.mode == "nearest" and self.roi is None and not any(self.pads_begin + self.pads_end)
-        shape = self.image.partial_shape
-        if not is_plain or axes is None or any(array is None for array in arrays):
+        shape, kind = self.image.partial_shape, self.image.element_type
+        if (
+            axes is None
+            or any(array is None for array in arrays)
+            or not (kind.is_float or self.mode == "nearest")
+        ):
             return None
-        if not all(shape[axis].is_static for axis in axes):
+        # Axes that are listed but have a scale of 1 may stay dynamic.
+        is_kept = (cast(Array, arrays[0]).ravel() == 1) & (self.shape_calculation_mode == "scales")
+        is_kept &= self.roi is None
+        if not all(shape[axis].is_static or kept for axis, kept in zip(axes, is_kept, strict=True)):
             return None
-        result = self.image
-        for axis, taps in self.taps_for([int(size.min) for size in shape], *arrays).items():
-            result = Gather(result, taps.indices[:, 0].astype(np.int64), axis).output()
-        return result
+        result = self.image if self.mode == "nearest" else widened(self.image)
+        if any(self.pads_begin + self.pads_end):
+            before, after = zip(*self.pads(), strict=True)
+            result = Pad(result, list(before), list(after)).output()
+        by_axis = self.taps_for([int(size) if size.is_static else 1 for size in shape], *arrays)
+        for axis, taps in by_axis.items():
+            result = resampled(result, axis, taps)
+        for axis, taps in by_axis.items():
+            if taps.outside is not None and taps.outside.any():
+                outside = along(Constant(taps.outside).output(), axis, result)
+                result = Select(outside, self.extrapolation_value, result).output()
+        return converted(result, kind)

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from irc.core.element_type import Array, ElementType, dynamic, f32, i64
 from irc.core.fields import In
 from irc.core.node import Node
 from irc.core.output import Output, Value
 from irc.core.shape import PartialShape
 from irc.core.terminals import Constant
-from irc.ops.tensor import Convert, Gather, Range, ShapeOf, Unsqueeze
+from irc.ops.tensor import Convert, Gather, Range, ReduceSum, ShapeOf, Unsqueeze
+from irc.reference.resampling import Taps
 
 AnyNode = TypeVar("AnyNode", bound=Node)
 
@@ -83,3 +86,14 @@ def along(vector: Output, axis: int, like: Output) -> Output:
     if added and vector.constant is not None:
         return Constant(vector.constant.reshape(vector.constant.size, *[1] * len(added))).output()
     return Unsqueeze(vector, added).output() if added else vector
+
+
+def resampled(value: Output, axis: int, taps: Taps) -> Output:
+    """The weighted sums that `taps` describe, along an axis that is counted from the front."""
+    indices = taps.indices.astype(np.int64)
+    if taps.weights is None:
+        return Gather(value, indices[:, 0], axis).output()
+    weights = np.expand_dims(taps.weights, tuple(range(2, len(value.partial_shape) + 1 - axis)))
+    return ReduceSum(
+        Gather(value, indices, axis) * Constant(weights, value.element_type), [axis + 1]
+    ).output()

@@ -1,5 +1,7 @@
 """Ops that scale elements by statistics of their neighbours."""
 
+import operator
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -11,10 +13,25 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.symint import INT64_MAX
 from irc.ops.nn.layer import Layer, along, axes_from, converted, widened
-from irc.ops.tensor import Exp, Log, Maximum, ReduceMax, ReduceMean, ReduceSum, Reshape, ShapeOf, Sqrt
+from irc.ops.tensor import (
+    Exp,
+    Log,
+    Maximum,
+    Pad,
+    ReduceMax,
+    ReduceMean,
+    ReduceSum,
+    Reshape,
+    ShapeOf,
+    Slice,
+    Sqrt,
+)
 from irc.reference import normalization
 from irc.reference.reduction import Axes
+
+_MAX_SPELLED_BOX = 64
 
 
 class Normalization(Layer):
@@ -246,6 +263,18 @@ class LRN(OverAxes):
     def compute(self, data: Array, axes: Array) -> Array:
         sums = normalization.neighbour_sums(data * data, _axes(axes, data), self.size)
         return data / (self.bias + self.alpha / self.size**axes.size * sums) ** self.beta
+
+    def decompose(self) -> Output | None:
+        axes, rank, x = self.axes.ints(), self.data.rank, widened(self.data)
+        if axes is None or rank is None or self.size > _MAX_SPELLED_BOX:
+            return None
+        sums, spare = x * x, self.size - 1
+        for axis in axes:
+            unit = np.eye(rank, dtype=np.int64)[axis]
+            padded = Pad(sums, unit * (spare // 2), unit * (spare - spare // 2))
+            shifted = (Slice(padded, [n], [n - spare or INT64_MAX], [1], [axis]) for n in range(self.size))
+            sums = reduce(operator.add, (part.output() for part in shifted))
+        return self.narrowed(x / (sums * (self.alpha / self.size ** len(axes)) + self.bias) ** self.beta)
 
 
 @op("NormalizeL2", version=0)

@@ -13,10 +13,11 @@ from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
-from irc.ops.nn.layer import Layer, revalidated
+from irc.ops.nn.layer import Layer, converted, resampled, revalidated, widened
 from irc.ops.nn.sliding import AutoPad, Ints, Sliding
 from irc.ops.tensor import ReduceMean
 from irc.reference import pooling
+from irc.reference.resampling import Taps
 
 
 class Pooling(Sliding, kw_only=True):
@@ -143,12 +144,22 @@ class AdaptiveAvgPool(AdaptivePooling):
     def compute(self, data: Array, output_shape: Array) -> Array:
         return pooling.adaptive_average_pool(data, self.static_sizes(data, output_shape))
 
-    def decompose(self) -> Node | None:
+    def decompose(self) -> Node | Output | None:
         sizes = self.output_shape.ints()
         if sizes is not None and set(sizes) == {1}:
             return ReduceMean(self.data, list(range(2, len(sizes) + 2)), keep_dims=True)
-        kernel = _even_bins(self)
-        return None if kernel is None else AvgPool(self.data, strides=kernel, kernel=kernel)
+        if kernel := _even_bins(self):
+            return AvgPool(self.data, strides=kernel, kernel=kernel)
+        shape = self.data.partial_shape
+        if sizes is None or shape.rank is None or not all(n.is_static and n.min for n in shape[2:]):
+            return None
+        result = widened(self.data)
+        for axis, count in enumerate(sizes, 2):
+            indices, own = pooling.bins(int(shape[axis]), count)
+            # A bin that is filled up shares its last element's weight, so that no infinity meets a 0.
+            repeats = 1 + (indices == indices[:, -1:]) * (~own).sum(axis=1, keepdims=True)
+            result = resampled(result, axis, Taps(indices, 1 / (repeats * own.sum(axis=1, keepdims=True))))
+        return converted(result, self.data.element_type)
 
 
 @op("AdaptiveMaxPool", version=8)

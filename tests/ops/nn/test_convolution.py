@@ -3,7 +3,7 @@
 import numpy as np
 
 from irc import ops
-from tests.oracles import cases, check, check_with_openvino, floats, integers, run_onnxruntime
+from tests.oracles import cases, check, check_with_openvino, floats, integers, run_irc, run_onnxruntime
 
 X = floats(2, 4, 7, 6)
 ODD = {"strides": (2, 3), "pads_begin": (1, 0), "pads_end": (2, 1), "dilations": (2, 1)}
@@ -67,3 +67,9 @@ def test_explicit_pads():
 
     assert pads(1) == ((2,), (1,))
     assert pads(2) is None
+
+
+def test_equal_filters_give_equal_channels():
+    filters = np.broadcast_to(floats(1, 512, 1, 1), (37, 512, 1, 1))
+    [result] = run_irc(ops.Convolution, [floats(1, 512, 13, 13), filters], {})
+    assert (result == result[:, :1]).all()

@@ -6,7 +6,19 @@ import numpy as np
 import pytest
 
 from irc import ops
-from tests.oracles import cases, check, check_with_openvino, floats, fold_in_openvino, run_onnxruntime
+from irc.core.composite import decomposed
+from irc.core.evaluator import evaluate_outputs
+from tests.oracles import (
+    assert_same,
+    build,
+    cases,
+    check,
+    check_with_openvino,
+    floats,
+    fold_in_openvino,
+    run_irc,
+    run_onnxruntime,
+)
 
 X = floats(1, 2, 5, 8)
 SCALES = {"shape_calculation_mode": "scales"}
@@ -94,3 +106,10 @@ def test_empty():
     check(ops.Interpolate, [floats(0, 3), [6], [1]], {"mode": "cubic"}, [floats(0, 6)])
     check(ops.Interpolate, [floats(2, 3), [0], [1]], {"mode": "linear"}, [floats(2, 0)])
     check(ops.Interpolate, [floats(2, 0), [1.0, 2.0]], SCALES, [floats(2, 0)])
+
+
+def test_decomposes_with_a_dynamic_batch():
+    attributes = {**SCALES, "mode": "cubic", "onnx_antialias": True}
+    inputs = [X, [1.0, 1.0, 0.5, 2.0]]
+    node, feed = build(ops.Interpolate, inputs, attributes, lambda _: "[n, 2, 5, 8]")
+    assert_same(evaluate_outputs(decomposed(node), feed), run_irc(ops.Interpolate, inputs, attributes))

@@ -81,8 +81,8 @@ def _outputs(found: Any) -> Sequence[Output] | None:
 
 # irc takes one element of any rank for a scalar, and a scalar for a list of one. By input index:
 _SCALARS = {
-    "CumSum": (1,), "HardSigmoid": (1, 2), "OneHot": (1, 2, 3), "Pad": (3,), "Range": (0, 1, 2), "Split": (1,),
-    "Swish": (1,), "TopK": (1,),
+    "CumSum": (1,), "HardSigmoid": (1, 2), "OneHot": (1, 2, 3), "Pad": (3,), "Range": (0, 1, 2),
+    "Split": (1,), "Swish": (1,), "TopK": (1,),
 }  # fmt: skip
 _LISTS = {
     "Broadcast": (1,), "Pad": (1, 2), "Reshape": (1,), "Slice": (1, 2, 3, 4), "Tile": (1,), "Transpose": (1,),

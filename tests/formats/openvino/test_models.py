@@ -14,6 +14,7 @@ import irc
 from irc import ops
 from irc.core.fields import In
 from irc.debug.compare import difference
+from irc.formats.openvino.spelling import PRECISIONS
 from irc.formats.text import parse, to_text
 
 CORE = ov.Core()
@@ -247,9 +248,7 @@ def test_compressed_weights_stay_compressed(path):
     assert path.read_text().count('name="decompression"') == 1
 
 
-@pytest.mark.parametrize(
-    "name", "boolean u1 u2 u3 u4 u6 i4 nf4 f4e2m1 f8e4m3 f8e5m2 f8e8m0 bf16 f16 f64 i8 u16 i32 u64".split()
-)
+@pytest.mark.parametrize("name", [name for name in PRECISIONS if name not in ("string", "dynamic")])
 def test_element_types(name, path):
     values = [1, 0, 1, 1, 0, 0, 0, 1, 1] if name in ("boolean", "u1") else [1, 2, 3, 0, 1, 1, 2, 0, 3]
     values = {"nf4": [-1, 0.3, 0, 1, 0.5, -0.2, 0, 0.1, 1], "i4": [*range(-8, 8, 2), 7]}.get(name, values)

@@ -7,40 +7,15 @@ import openvino as ov
 import pytest
 
 import irc
-from irc import ops
-from irc.core.registry import find_op, op_versions, registered_ops
+from irc.core.registry import registered_ops
 from irc.debug.compare import difference
-from tests.formats.openvino.examples import ROWS, Fed
+from tests.formats.examples import EXAMPLES, model
 
 CORE = ov.Core()
 TESTED_ELSEWHERE = {
-    "Assign", "BitCast", "Call", "Constant", "If", "Loop", "Opaque", "Parameter", "RandomNormal", "ReadValue", "Result",
+    "Assign", "BitCast", "Call", "Constant", "If", "Loop", "Opaque", "Parameter", "ReadValue", "Result",
     "TensorIterator",
 }  # fmt: skip
-
-
-def cases():
-    for names, *arguments in ROWS:
-        attributes = arguments.pop() if isinstance(arguments[-1], dict) else {}
-        for name, _, version in (word.partition(".v") for word in names.split()):
-            for kind in (
-                find_op(name, int(number)) for number in ([version] if version else op_versions(name))
-            ):
-                yield pytest.param(kind, arguments, attributes, id=str(kind.type_info))
-
-
-def model(kind, arguments, attributes):
-    feed = {}
-
-    def value(argument):
-        if isinstance(argument, Fed):
-            parameter = ops.Parameter(argument.array.dtype, argument.array.shape)
-            feed[parameter] = argument.array
-            return parameter
-        return [value(item) for item in argument] if isinstance(argument, list) else argument
-
-    node = kind(*map(value, arguments), **attributes)
-    return irc.Function(node.outputs, list(feed)), list(feed.values())
 
 
 def data_keys(path):
@@ -51,12 +26,14 @@ def data_keys(path):
 
 
 def test_every_op_has_an_example():
-    covered = {case.values[0] for case in cases()}
+    covered = {kind for kind, _, _ in EXAMPLES}
     own = [kind for kind in registered_ops() if kind.__module__.startswith("irc.") and kind not in covered]
     assert {kind.type_info.name for kind in own} <= TESTED_ELSEWHERE
 
 
-@pytest.mark.parametrize(("kind", "arguments", "attributes"), cases())
+@pytest.mark.parametrize(
+    ("kind", "arguments", "attributes"), EXAMPLES, ids=[str(e[0].type_info) for e in EXAMPLES]
+)
 def test_there_and_back(kind, arguments, attributes, tmp_path):
     function, feed = model(kind, arguments, attributes)
     expected = irc.compile(function, backend="interpreter")(feed)

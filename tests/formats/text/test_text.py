@@ -11,6 +11,7 @@ from irc import ops
 from irc.core import element_type
 from irc.core.fields import In, OptionalIn, optional
 from irc.formats.text import parse, to_text
+from tests.formats.examples import EXAMPLES, model
 
 VERSION_1 = Path(__file__).with_name("version1.irc")
 NUMERIC = [
@@ -69,6 +70,17 @@ def test_writing_gives_the_same_text(tmp_path):
     stored(irc.load(VERSION_1), tmp_path)
     assert (tmp_path / "m.irc").read_bytes() == VERSION_1.read_text("utf-8").encode()
     assert [path.name for path in tmp_path.iterdir()] == ["m.irc"]
+
+
+def test_every_op():
+    for example in EXAMPLES:
+        function, _ = model(*example)
+        node, twin = (f.results[0].value.node for f in (function, parse(to_text(function, lossless=True))))
+        assert (type(twin), twin.layout, twin.attribute_key()) == (
+            type(node),
+            node.layout,
+            node.attribute_key(),
+        )
 
 
 def test_bom_and_crlf(tmp_path):

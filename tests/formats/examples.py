@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 import irc
+from irc import ops
+from irc.core.registry import find_op, op_versions
 
 RNG = np.random.default_rng(0)
 
@@ -40,6 +42,7 @@ WINDOW = {"strides": (2, 1), "pads_begin": (1, 0), "pads_end": (0, 1)}
 POOL = WINDOW | {"kernel": (3, 2)}
 OVERHANGING = {"kernel": (3, 2), "strides": (2, 2), "pads_begin": (1, 1), "pads_end": (1, 1)}
 OVERHANGING |= {"exclude_pad": False, "rounding_type": "ceil_torch"}
+MASKS = {"begin_mask": (1, 1), "end_mask": (1,), "shrink_axis_mask": (0, 1)}
 BOXES = (
     fed([[[0, 0, 1, 1], [0, 0.1, 1, 1.1], [0, 2, 1, 3]]], np.float32),
     fed([[[0.9, 0.7, 0.6]]], np.float32),
@@ -55,8 +58,9 @@ def weights(gates, *directions):
 
 
 ROWS = [
-    ("Abs Acos Asin Asinh Atan Atanh Ceiling Cos Cosh Erf Exp Floor Identity Negative Relu Sigmoid Sign Sin", x(2, 3)),
-    ("Sinh Tan Tanh Gelu HSigmoid HSwish Mish SoftPlus SoftSign Swish IsFinite IsNaN ShapeOf NonZero", x(2, 3)),
+    ("Abs Acos Asin Asinh Atan Atanh Ceiling Cos Cosh Erf Exp Floor Identity Negative Relu", x(2, 3)),
+    ("Sigmoid Sign Sin Sinh Tan Tanh", x(2, 3)),
+    ("Gelu HSigmoid HSwish Mish SoftPlus SoftSign Swish IsFinite IsNaN ShapeOf NonZero", x(2, 3)),
     ("Log Sqrt", x(2, 3, low=0.1)),
     ("Acosh", fed([1.5, 3], np.float32)),
     ("Add Subtract Multiply Divide Maximum Minimum SquaredDifference Mod FloorMod", x(2, 3), x(3, low=0.1)),
@@ -75,8 +79,8 @@ ROWS = [
     ("Convert", fed([1.5, -2.5], np.float32), {"destination_type": irc.i32}),
     ("ConvertLike", BITS[0], x(3)),
     ("ConvertPromoteTypes", BITS[0], x(3), {"promote_unsafe": True}),
-    ("ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum", IMAGE, [1, -1], {"keep_dims": True}),
-    ("ReduceLogicalAnd ReduceLogicalOr", FLAGS[0], 0),
+    ("ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum", IMAGE, [1, -1]),
+    ("ReduceLogicalAnd ReduceLogicalOr", FLAGS[0], 0, {"keep_dims": True}),
     ("MatMul", x(2, 3, 4), w(5, 4), {"transpose_b": True}),
     ("Einsum", [x(2, 3), x(3, 4)], {"equation": "ij, jk -> ki"}),
     ("Inverse", fed([[2, 1], [1, 3]], np.float32), {"adjoint": True}),
@@ -103,7 +107,7 @@ ROWS = [
         for before, after in (([1, 2], [0, 1]), ([7, 0], [0, 9]), ([-1, 2], [1, -2]))
     ],
     ("Slice", x(4, 5), [-9, 1], [-20, 9], [-1, 2]),
-    ("StridedSlice", IMAGE, [0, 1], [0, 3], [1, 1], {"begin_mask": (1, 1), "end_mask": (1,), "shrink_axis_mask": (0, 1)}),
+    ("StridedSlice", IMAGE, [0, 1], [0, 3], [1, 1], MASKS),
     ("SliceScatter", x(4, 5), x(2, 5), [1], [3], [1]),
     ("Gather", IMAGE, fed([3, -1]), 1),
     ("Gather.v8", x(2, 5), fed([[3], [0]]), 1, {"batch_dims": 1}),
@@ -139,13 +143,14 @@ ROWS = [
     ("EmbeddingBagPacked EmbeddingBagPackedSum", x(4, 2), i32([[0, 2], [3, 1]])),
     ("EmbeddingSegmentsSum", x(4, 2), i32([0, 2, 3]), i32([0, 0, 1]), i32(2)),
     ("RandomUniform", fed([2, 3]), f(0), f(1), {"output_type": irc.f32, "global_seed": 3, "op_seed": 5}),
+    ("RandomNormal", fed([2, 3]), {"output_type": irc.f32, "mean": 2.0, "scale": 0.0}),
     ("Multinomial", fed([[0, 1, 0]], np.float32), 2),
     # Layers.
     ("Convolution", IMAGE, w(3, 4, 3, 2), WINDOW),
     ("Convolution", IMAGE, w(3, 4, 3, 2), {"auto_pad": "same_lower", "dilations": (2, 1)}),
     ("GroupConvolution GroupConvolutionBackpropData", IMAGE, w(2, 2, 2, 3, 2), WINDOW),
     ("ConvolutionBackpropData", IMAGE, w(4, 3, 3, 2), WINDOW | {"output_padding": (1, 0)}),
-    ("DeformableConvolution", IMAGE, x(1, 8, 5, 5, low=0) , w(3, 4, 2, 2)),
+    ("DeformableConvolution", IMAGE, x(1, 8, 5, 5, low=0), w(3, 4, 2, 2)),
     ("MaxPool AvgPool", IMAGE, POOL),
     ("MaxPool.v14 AvgPool.v14 AvgPool.v16", IMAGE, POOL | {"rounding_type": "ceil_torch"}),
     ("AvgPool", IMAGE, POOL | {"exclude_pad": False}),
@@ -196,4 +201,30 @@ ROWS = [
     ("RDFT", x(3, 4), [1], [3]),
     ("STFT", x(1, 16), w(4), 4, 2),
     ("ISTFT", x(3, 5, 2), w(4, low=0.5), 4, 2),
-]  # fmt: skip
+]
+
+
+def _examples():
+    for names, *arguments in ROWS:
+        attributes = arguments.pop() if isinstance(arguments[-1], dict) else {}
+        for name, _, version in (word.partition(".v") for word in names.split()):
+            for number in [int(version)] if version else op_versions(name):
+                yield find_op(name, number), arguments, attributes
+
+
+EXAMPLES = list(_examples())
+
+
+def model(kind, arguments, attributes):
+    """A Function of one node, and its feed."""
+    feed = {}
+
+    def value(argument):
+        if isinstance(argument, Fed):
+            parameter = ops.Parameter(argument.array.dtype, argument.array.shape)
+            feed[parameter] = argument.array
+            return parameter
+        return [value(item) for item in argument] if isinstance(argument, list) else argument
+
+    node = kind(*map(value, arguments), **attributes)
+    return irc.Function(node.outputs, list(feed)), list(feed.values())

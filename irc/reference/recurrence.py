@@ -70,4 +70,4 @@ def unroll(
         stepped = step(cell, projected[:, time], states)
         states = [np.where(running, new, old) for new, old in zip(stepped, states, strict=True)]
         history[:, time] = np.where(running, stepped[0], 0)
-    return [history, *states]
+    return [history, *(np.where(lengths[:, None] > 0, state, 0) for state in states)]

@@ -191,6 +191,7 @@ class AllSteps(Recurrent, kw_only=True):
     """`x` is [batch, time, input], each state [batch, directions, hidden], and weights [directions, ...].
 
     The outputs are every hidden state [batch, directions, time, hidden], then the last states.
+    A row of length 0 ends in states of zeros, as it does in onnxruntime.
     """
 
     direction: Literal["forward", "reverse", "bidirectional"] = "forward"

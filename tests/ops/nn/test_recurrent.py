@@ -56,7 +56,7 @@ def onnx_lstm(x, hidden, memory, lengths, w, r, b, p, **attributes):
     return [every.transpose(2, 1, 0, 3), *(state.swapaxes(0, 1) for state in last)]
 
 
-@pytest.mark.parametrize("lengths", [(4, 2, 1), (1, 1, 1)])
+@pytest.mark.parametrize("lengths", [(4, 2, 0), (1, 1, 1)])
 @pytest.mark.parametrize(
     "options",
     [
@@ -86,6 +86,6 @@ def test_first_lstm_cell_takes_any_gate_order(p):
     check(ops.v0.LSTMCell, [*inputs, p], {**SIZE, "weights_format": "iofc"}, expected)
 
 
-def test_no_steps_keep_the_state():
+def test_no_steps_end_in_zeros():
     inputs = sequence(1, lengths=(0, 0, 0))
-    check(ops.RNNSequence, inputs, SIZE, [floats(BATCH, 1, 0, HIDDEN), inputs[1]])
+    check(ops.RNNSequence, inputs, SIZE, [floats(BATCH, 1, 0, HIDDEN), 0 * inputs[1]])

@@ -1,0 +1,99 @@
+"""Chooses the order, the merging and the vector width of a loop's axes, which gives its kernel."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from irc.backends.cpu.loops.arithmetic import is_scalar_only
+from irc.backends.cpu.loops.code import Instruction, flattened
+from irc.backends.cpu.loops.kernel import Argument, LoopKernel
+from irc.backends.cpu.native import Target
+from irc.backends.cpu.sizes import Shape, Size, product
+from irc.backends.cpu.terms import COSTLY, Affine, Buffer, Term, ordered
+
+_ACCESSES = ("load", "store", "kept")
+_WIDEST_REDUCTION = 4
+"""In registers. Several accumulators hide the latency of an addition."""
+
+
+class Nest(NamedTuple):
+    kernel: LoopKernel
+    buffers: list[Buffer]
+    sizes: list[Size]
+    """What the kernel's `plan` takes."""
+
+
+def loop_nest(
+    shape: Shape, order: Sequence[int], rows: Sequence[int], stores: Sequence[Term], target: Target
+) -> Nest:
+    """The kernel that runs `stores` over `shape`. `order` has the axes from the outermost in memory."""
+    places = [term.detail for term in ordered(stores) if term.op == "index"]
+    order = [axis for axis in order if shape[axis] != 1]
+    kept = _merged([axis for axis in order if axis not in rows], shape, places)
+    reduced = _merged([axis for axis in order if axis in rows], shape, places)
+    groups = [*(kept or [[]]), *reduced]
+    extents = [product(shape[axis] for axis in group) for group in groups]
+    vector_axis = next((at for at, group in enumerate(groups) if order and order[-1] in group), 0)
+
+    buffers: dict[Buffer, int] = {}
+    arguments: dict[Size, Argument] = {}
+
+    def argument(size: Size, *, is_fixed: bool) -> int | Argument:
+        return (
+            size
+            if isinstance(size, int) and is_fixed
+            else arguments.setdefault(size, Argument(len(arguments)))
+        )
+
+    def anonymous(instruction: Instruction) -> Instruction:
+        if instruction.op in _ACCESSES:
+            return instruction._replace(detail=buffers.setdefault(instruction.detail, len(buffers)))
+        if instruction.op != "index":
+            return instruction
+        offset, strides = instruction.detail
+        steps = tuple(argument(strides[group[-1]] if group else 0, is_fixed=True) for group in groups)
+        return instruction._replace(detail=(argument(offset, is_fixed=offset == 0), steps))
+
+    code = tuple(map(anonymous, flattened(stores)))
+    is_serial = any(len(store.args) > 2 for store in stores)  # Scattered stores may collide.
+    lanes = 1 if is_serial else _lanes(code, vector_axis, extents[vector_axis], len(reduced), target)
+    static = tuple(extent if isinstance(extent, int) else None for extent in extents)
+    types = tuple(buffer.type for buffer in buffers)
+    kernel = LoopKernel(code, static, len(reduced), vector_axis, lanes, types, len(arguments), is_serial)
+    return Nest(kernel, list(buffers), [*extents, *arguments])
+
+
+def _merged(axes: Sequence[int], shape: Shape, places: Sequence[Affine]) -> list[list[int]]:
+    """Runs of axes that every index walks through as if they were one."""
+    groups: list[list[int]] = []
+    for axis in axes:
+        if groups and all(at.strides[groups[-1][-1]] == at.strides[axis] * shape[axis] for at in places):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    return groups
+
+
+def _lanes(code: Sequence[Instruction], axis: int, extent: Size, rows: int, target: Target) -> int:
+    varies: list[bool] = []
+    for op, _, args, detail in code:
+        varies.append(detail[1][axis] != 0 if op == "index" else any(varies[arg] for arg in args))
+    inner = [instruction for instruction, is_inner in zip(code, varies, strict=True) if is_inner]
+    if any(map(is_scalar_only, inner)):
+        return 1
+
+    def is_scattered(instruction: Instruction) -> bool:
+        at, *rest = instruction.args
+        step = code[at].detail[1][axis]
+        is_shifted = instruction.op == "load" and bool(rest) and varies[rest[0]]
+        return is_shifted or not (step == 1 or (isinstance(step, Argument) and instruction.op == "load"))
+
+    # Gathers are slower than scalar loads, so they pay only beside real arithmetic.
+    if any(is_scattered(i) for i in inner if i.op in _ACCESSES) and not any(i.op in COSTLY for i in inner):
+        return 1
+    lanes = target.lanes * (_WIDEST_REDUCTION // 2 if rows else 1)
+    if isinstance(extent, int):
+        if rows and extent % (2 * lanes) == 0 and extent >= 4 * lanes and target.registers > 16:
+            lanes *= 2
+        while lanes >= 2 * extent and lanes > 1:
+            lanes //= 2
+    return lanes

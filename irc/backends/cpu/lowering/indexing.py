@@ -1,0 +1,121 @@
+"""Lowers the ops whose addresses come from data. Every index is checked before it is used."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from irc import ops
+from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
+from irc.backends.cpu.sizes import Shape, Size
+from irc.backends.cpu.steps import Loop
+from irc.backends.cpu.tensor import Tensor
+from irc.backends.cpu.terms import Affine, Term, index, load, size_term
+from irc.core.element_type import i64, u64
+from irc.core.output import Output
+
+
+def gathered(data: Tensor, shape: Shape, axes: Sequence[int | None], pickers: Mapping[int, Term]) -> Tensor:
+    """`data.arranged(shape, axes)`, where the position along some further axes is a term."""
+
+    def moved(at: Affine) -> Term:
+        rows = zip(axes, shape, strict=True)
+        return index(at.offset, tuple(0 if axis is None or n == 1 else at.strides[axis] for axis, n in rows))
+
+    def shifts(at: Affine, *, always: bool) -> list[Term]:
+        steps = [(picker, at.strides[axis]) for axis, picker in pickers.items()]
+        return [picker * size_term(step, len(shape)) for picker, step in steps if always or step != 0]
+
+    @cache
+    def visit(term: Term) -> Term:
+        if term.op == "index":
+            return sum(shifts(term.detail, always=False), moved(term.detail))
+        if term.op != "load":
+            return Term(term.op, term.type, map(visit, term.args), term.detail)
+        at, rest = term.args[0].detail, [visit(arg) for arg in term.args[1:]]
+        # A view keeps a picker even where it moves nothing, so that the picker is still checked.
+        parts = shifts(at, always=data.is_view) + rest[:1]
+        return load(term.detail, moved(at), sum(parts[1:], parts[0]) if parts else None, *rest[1:])
+
+    return Tensor(shape, visit(data.term))
+
+
+def source(lower: Lowerer, value: Output) -> Tensor:
+    """Data to pick from. Compressed weights are expanded only where they are picked."""
+    tensor = lower.tensor(value)
+    is_lazy = (value in lower.fixed or value.constant is not None) and 1 not in tensor.shape
+    return tensor if is_lazy and tensor.term.op != "number" else lower.view(tensor)
+
+
+def _checked(picks: Tensor, size: Size) -> Term:
+    if picks.type is u64:
+        raise Declined("the indices are u64")
+    return Term("checked", i64, [picks.term.to(i64), size_term(size, picks.rank)])
+
+
+@lowers(ops.Gather)
+def gather(lower: Lowerer, node: ops.Gather) -> Tensor:
+    data, picks = source(lower, node.data), lower.tensor(node.indices)
+    axis, batch = needed(node.known_axis(node.axis, data.rank), "the axis is"), node.batch_rank
+    for own, other in zip(data.shape[:batch], picks.shape, strict=False):
+        lower.same(own, other, "batch sizes")
+    count = picks.rank - batch
+    shape = (*data.shape[:axis], *picks.shape[batch:], *data.shape[axis + 1 :])
+    axes = [*range(axis), *[None] * count, *range(axis + 1, data.rank)]
+    if picks.term.op == "number" and picks.shape.count(1) == picks.rank:
+        at, size = int(picks.term.detail), data.shape[axis]
+        lower.require(
+            at + 1 if at >= 0 else -at, "at_most", size, "an index needs {} elements, and there are {}"
+        )
+        return data.sliced(axis, at if at >= 0 else size + at, 1).arranged(shape, axes)
+    own_axes = [*range(batch), *[None] * (axis - batch), *range(batch, picks.rank)]
+    picks = picks.arranged(shape, [*own_axes, *[None] * (data.rank - axis - 1)])
+    return gathered(data, shape, axes, {axis: _checked(picks, data.shape[axis])})
+
+
+@lowers(ops.GatherElements)
+def gather_elements(lower: Lowerer, node: ops.GatherElements) -> Tensor:
+    data, picks = source(lower, node.data), lower.tensor(node.indices)
+    axis = node.axis % data.rank
+    axes = [None if other == axis else other for other in range(data.rank)]
+    for other in axes:
+        if other is not None:
+            lower.require(
+                picks.shape[other], "at_most", data.shape[other], "{} indices lie along a size of {}"
+            )
+    return gathered(data, picks.shape, axes, {axis: _checked(picks, data.shape[axis])})
+
+
+def _addressed(data: Tensor, picks: Tensor, batch: int) -> tuple[Shape, list[int | None], dict[int, Term]]:
+    """What `gathered` takes for the slices that the index tuples along the last axis of `picks` name."""
+    depth, outer = picks.shape[-1], picks.rank - 1
+    if not isinstance(depth, int):
+        raise Declined("the length of the index tuples is not static")
+    shape = (*picks.shape[:-1], *data.shape[batch + depth :])
+    axes = [*range(batch), *[None] * (outer - batch), *range(batch + depth, data.rank)]
+    own_axes = [*range(outer), *[None] * (len(shape) - outer)]
+    columns = (picks.sliced(outer, column, 1).arranged(shape, own_axes) for column in range(depth))
+    return (
+        shape,
+        axes,
+        {axis: _checked(column, data.shape[axis]) for axis, column in enumerate(columns, batch)},
+    )
+
+
+@lowers(ops.GatherND)
+def gather_nd(lower: Lowerer, node: ops.GatherND) -> Tensor:
+    data, picks = source(lower, node.data), lower.view(lower.tensor(node.indices))
+    for own, other in zip(data.shape[: node.batch_dims], picks.shape, strict=False):
+        lower.same(own, other, "batch sizes")
+    return gathered(data, *_addressed(data, picks, node.batch_dims))
+
+
+@lowers(ops.ScatterNDUpdate)
+def scatter_nd(lower: Lowerer, node: ops.ScatterNDUpdate) -> Tensor:
+    if node.reduction != "none":
+        raise Declined("it reduces")
+    data, picks = lower.tensor(node.data), lower.view(lower.tensor(node.indices))
+    result = lower.store(lower.allocate(data.type, data.shape), data.term)
+    places, updates = gathered(result, *_addressed(result, picks, 0)), lower.tensor(node.updates)
+    updates = lower.reshape(updates, places.shape)
+    store = storing(places, updates.term, places.term.args[1])
+    lower.add(Loop(places.shape, range(places.rank), (), [store]))
+    return result

@@ -1,0 +1,291 @@
+"""What a lowering rule works with: lazy tensors, buffers, sizes and checks."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from irc.backends.cpu.options import Options
+from irc.backends.cpu.sizes import Shape, Size, apply, limits, product, substituted
+from irc.backends.cpu.steps import Check, Label, Loop, Step
+from irc.backends.cpu.tensor import Order, Tensor, dense_strides
+from irc.backends.cpu.terms import COSTLY, Affine, Buffer, Term, index, number, ordered, size_term
+from irc.core.element_type import Array, ElementType, bf16, f16, f32
+from irc.core.evaluator import evaluate_outputs
+from irc.core.expression import Symbol
+from irc.core.graph import post_order
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.core.symint import SymInt
+
+_LIGHT_WEIGHT = 8
+
+
+class Declined(Exception):
+    """A rule cannot lower its node, for this reason."""
+
+
+class Rule(NamedTuple):
+    lower: Callable[[Lowerer, Any], Tensor | Sequence[Tensor | None]]
+    is_lazy: bool
+    """Whether it only builds a term, so that its inputs join the loop of whatever uses it."""
+
+
+RULES: dict[type[Node], Rule] = {}
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def lowers(*kinds: type[Node], lazy: bool = False) -> Callable[[_Function], _Function]:
+    """Register a rule for exactly these classes; a subclass may compute something else."""
+
+    def register(function: _Function) -> _Function:
+        RULES.update(dict.fromkeys(kinds, Rule(function, lazy)))
+        return function
+
+    return register
+
+
+def working_type(type: ElementType) -> ElementType:
+    """Half-precision values are held as f32 from the inputs to the outputs."""
+    return f32 if type is f16 or type is bf16 else type
+
+
+def is_light(term: Term) -> bool:
+    """Is it cheaper to compute again than to store?"""
+    return term.weight <= _LIGHT_WEIGHT and not any(part.op in COSTLY for part in ordered([term]))
+
+
+@dataclass
+class Unit:
+    """What a Function and its bodies share."""
+
+    options: Options
+    slots: Iterator[int] = field(default_factory=lambda: itertools.count(0, 2))
+    constants: dict[int, tuple[Array, Buffer]] = field(default_factory=dict)
+
+
+class Lowerer:
+    """Collects the steps of one Function."""
+
+    def __init__(self, unit: Unit, symbols: dict[Symbol, Size]) -> None:
+        self.unit, self.options, self.symbols = unit, unit.options, symbols
+        self.steps: list[Step] = []
+        self.labels: tuple[Label, ...] = ()
+        """The node at hand, after those that are fused into it."""
+        self.tensors: dict[Output, Tensor] = {}
+        self.arrays: dict[Output, Buffer] = {}
+        self.users: dict[Output, list[Node]] = {}
+        self.wanted: set[Output] = set()
+        """The results of decompositions, whose users are not in `users`."""
+        self.fixed: set[Output] = set()
+        """Values that depend on constants alone but were not folded, such as dequantized weights."""
+        self._sizes: dict[SymInt, Size] = {}
+        self._checked: set[Hashable] = set()
+        self._copies: dict[Hashable, Tensor] = {}
+        self._broadcasts: dict[Hashable, Tensor] = {}
+        self._owned: set[Buffer] = set()
+
+    def add(self, step: Step) -> None:
+        step.labels = self.labels
+        self.steps.append(step)
+
+    # Sizes.
+
+    def knows(self, size: SymInt) -> bool:
+        return size.expression is not None and size.symbols <= self.symbols.keys()
+
+    def size(self, size: SymInt) -> Size:
+        if size.is_static:
+            return int(size)
+        if size not in self._sizes:
+            if size.expression is None or not self.knows(size):
+                raise Declined("a size depends on data")
+            self._sizes[size] = substituted(size.expression, self.symbols)
+        return self._sizes[size]
+
+    def shape(self, value: Output) -> Shape:
+        return tuple(map(self.size, value.partial_shape))
+
+    def require(
+        self, a: Size, relation: Literal["equal", "at_most", "stretches"], b: Size, message: str
+    ) -> None:
+        """Refuse any run in which the relation does not hold."""
+        is_sure = a == b or (relation == "at_most" and limits(a)[1] <= limits(b)[0])
+        if not is_sure and (key := (relation, a, b)) not in self._checked:
+            self._checked.add(key)
+            self.add(Check(relation, a, b, message))
+
+    def same(self, a: Size, b: Size, what: str = "sizes") -> None:
+        self.require(a, "equal", b, f"{what} differ, {{}} and {{}}")
+
+    def conformed(self, tensor: Tensor, shape: Shape) -> Tensor:
+        """`tensor` under other formulas for the same sizes."""
+        for own, wanted in zip(tensor.shape, shape, strict=True):
+            self.same(own, wanted)
+        return tensor if shape == tensor.shape else tensor.moved(shape, lambda at: at)
+
+    # Values.
+
+    def is_known(self, value: Output) -> bool:
+        """Do constants and sizes alone give its elements?"""
+        if value.constant is not None:
+            return True
+        items = [value.envelope] if value.tracked is None else list(value.tracked.flat)
+        is_sized = value.rank is not None and all(map(self.knows, value.partial_shape))
+        return is_sized and bool(items) and all(item is not None and self.knows(item) for item in items)
+
+    def tensor(self, value: Output) -> Tensor:
+        """A value in its working type."""
+        if value not in self.tensors:
+            if value.constant is not None:
+                self.tensors[value] = self.literal(value.constant, is_inner=value.node.function is None)
+            elif self.is_known(value):
+                self.tensors[value] = self._from_sizes(value)
+            else:
+                raise Declined("an input's rank or type is unknown")
+        tensor = self.tensors[value]
+        return tensor.holding(tensor.term.to(working_type(tensor.type)))
+
+    def literal(self, array: Array, *, is_inner: bool = False) -> Tensor:
+        """A constant. Only common numbers, and those within an op, go into code that layers could share."""
+        type = ElementType.of(array.dtype)
+        if _distinct(array).size == 1:
+            value = float(array.flat[0]) if type.is_float else int(array.flat[0])
+            if is_inner or not type.is_float or value * 2 in range(-12, 13):
+                return Tensor(array.shape, number(value, working_type(type)))
+        return self.stored(array)
+
+    def stored(self, array: Array) -> Tensor:
+        """A view of a constant, which has one buffer however many nodes and bodies use it."""
+        if id(array) not in self.unit.constants:
+            distinct = _distinct(array)
+            self.unit.constants[id(array)] = (
+                array,
+                Buffer(ElementType.of(array.dtype), distinct.shape, distinct),
+            )
+        _, buffer = self.unit.constants[id(array)]
+        return Tensor(array.shape, Tensor.dense(buffer, buffer.shape).term)
+
+    def weights(self, value: Output) -> Array | None:
+        """The value, if it is the same in every run."""
+        if value.constant is None and value in self.fixed:
+            nodes = post_order(
+                [value.node], skip=lambda node: all(v.constant is not None for v in node.outputs)
+            )
+            known = {v: v.constant for node in nodes for v in node.inputs if v.constant is not None}
+            return evaluate_outputs([value], known)[0]
+        return value.constant
+
+    def _from_sizes(self, value: Output) -> Tensor:
+        shape = self.shape(value)
+        items = [value.bounds()] if value.tracked is None else list(value.tracked.flat)
+        term, *others = (size_term(self.size(item), len(shape)) for item in items)
+        flat = index(0, dense_strides(shape)) if others else term
+        for position, other in enumerate(others, 1):
+            term = flat.apply("equal", position).where(other, term)
+        return Tensor(shape, term.to(value.element_type))
+
+    def operand(self, value: Output, shape: Shape) -> Term:
+        """A value, broadcast to `shape`."""
+        return self.broadcast(self.tensor(value), shape).term
+
+    def broadcast(self, tensor: Tensor, shape: Shape) -> Tensor:
+        if tensor.shape == shape:
+            return tensor
+        if (tensor, shape) not in self._broadcasts:
+            self._broadcasts[tensor, shape] = self._stretched(tensor, shape)
+        return self._broadcasts[tensor, shape]
+
+    def _stretched(self, tensor: Tensor, shape: Shape) -> Tensor:
+        if not is_light(tensor.term) and tensor.with_rank(len(shape)).shape.count(1) > shape.count(1):
+            tensor = self.view(tensor)
+        tensor = tensor.with_rank(len(shape))
+        factors: list[Size] = []
+        for own, wanted in zip(tensor.shape, shape, strict=True):
+            may_stretch = own != wanted and limits(own)[0] <= 1 <= limits(own)[1]
+            if own != 1:
+                relation: Literal["stretches", "equal"] = "stretches" if may_stretch else "equal"
+                self.require(own, relation, wanted, "the size {} does not broadcast to {}")
+            factors.append(1 - apply("zero", own - 1) if may_stretch else 1)
+        return tensor.moved(
+            shape, lambda at: Affine(at.offset, tuple(map(operator.mul, at.strides, factors)))
+        )
+
+    def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
+        self.same(product(tensor.shape), product(shape), "element counts")
+        if (reshaped := tensor.reshaped(shape)) is None:
+            stored = self.view(tensor, lambda view: view.reshaped(shape) is not None)
+            reshaped = stored.reshaped(shape) or Tensor.dense(stored.buffer, shape)
+        return reshaped
+
+    # Memory.
+
+    def allocate(self, type: ElementType, shape: Shape, order: Order | None = None) -> Tensor:
+        buffer = Buffer(type, shape)
+        self._owned.add(buffer)
+        return Tensor.dense(buffer, shape, order)
+
+    def store(self, target: Tensor, term: Term) -> Tensor:
+        """Fill a view."""
+        self.add(Loop(target.shape, target.natural_order(), (), [storing(target, term)]))
+        return target
+
+    def view(
+        self, tensor: Tensor, accepts: Callable[[Tensor], bool] | None = None, order: Order | None = None
+    ) -> Tensor:
+        """`tensor` in memory: as it lies or would lie, if `accepts` takes that, and else dense in `order`."""
+        if tensor.is_view and (accepts is None or accepts(tensor)):
+            return tensor
+        natural = tensor.natural_order()
+        if accepts is None or accepts(Tensor.dense(Buffer(tensor.type, ()), tensor.shape, natural)):
+            order = natural
+        key = tensor, dense_strides(tensor.shape, order)
+        if key not in self._copies:
+            self._copies[key] = self.store(self.allocate(tensor.type, tensor.shape, order), tensor.term)
+        return self._copies[key]
+
+    def array(self, value: Output) -> Buffer:
+        """A value as a numpy array."""
+        if value not in self.arrays:
+            self.arrays[value] = self._exported(value)
+        return self.arrays[value]
+
+    def _exported(self, value: Output) -> Buffer:
+        if value.constant is not None:
+            return Buffer(
+                value.element_type, value.constant.shape, value.constant, slot=next(self.unit.slots)
+            )
+        tensor = self.tensor(value)
+        tensor = tensor.holding(tensor.term.to(value.element_type))
+        is_whole = (
+            tensor.is_view
+            and tensor.buffer in self._owned
+            and tensor.place == (0, dense_strides(tensor.shape))
+            and product(tensor.shape) == product(tensor.buffer.shape)
+        )
+        if not is_whole:
+            tensor = self.store(self.allocate(tensor.type, tensor.shape), tensor.term)
+        self._owned.remove(tensor.buffer)
+        tensor.buffer.shape, tensor.buffer.slot = tensor.shape, next(self.unit.slots)
+        return tensor.buffer
+
+
+def _distinct(array: Array) -> Array:
+    """`array` without the repeats of a broadcast."""
+    return array[(*(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides), ...)]
+
+
+def storing(target: Tensor, term: Term, shift: Term | None = None) -> Term:
+    """The term that writes `term` to a view."""
+    args = [target.term.args[0], term, *([] if shift is None else [shift])]
+    return Term("store", target.type, args, target.buffer)
+
+
+def needed(value: Any, what: str) -> Any:
+    """`value`, which a rule cannot do without."""
+    if value is None:
+        raise Declined(f"{what} not constant")
+    return value

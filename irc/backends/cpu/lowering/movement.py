@@ -1,0 +1,149 @@
+"""Lowers the ops that rearrange elements by their positions. Most of them only change strides."""
+
+from typing import Any
+
+from irc import ops
+from irc.backends.cpu.lowering.indexing import gathered
+from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, working_type
+from irc.backends.cpu.sizes import Size, apply, limits
+from irc.backends.cpu.tensor import Tensor
+from irc.backends.cpu.terms import Term, load, number, position, size_term
+from irc.core.element_type import f64, i64
+
+
+@lowers(ops.Identity, lazy=True)
+def identity(lower: Lowerer, node: ops.Identity) -> Tensor:
+    return lower.tensor(node.data)
+
+
+@lowers(ops.Reshape, ops.Squeeze, ops.Unsqueeze, lazy=True)
+def relabel(lower: Lowerer, node: Any) -> Tensor:
+    return lower.reshape(lower.tensor(node.data), lower.shape(node.output()))
+
+
+@lowers(ops.Transpose, lazy=True)
+def transpose(lower: Lowerer, node: ops.Transpose) -> Tensor:
+    return lower.tensor(node.data).transposed(needed(node.permutation, "the order is"))
+
+
+@lowers(ops.Slice, lazy=True)
+def slice_axes(lower: Lowerer, node: ops.Slice) -> Tensor:
+    tensor = lower.tensor(node.data)
+    for axis, window in needed(node.windows(), "the axes are").items():
+        start, length, step = needed(window, "a step is")
+        first, count = lower.size(start), lower.size(length)
+        tensor = tensor.sliced(axis, first, count, step if abs(step) < 1 << 31 or limits(count)[1] > 1 else 1)
+    return tensor
+
+
+@lowers(ops.Split, ops.VariadicSplit)
+def split(lower: Lowerer, node: Any) -> list[Tensor]:
+    tensor = lower.view(lower.tensor(node.data))
+    axis = needed(node.known_axis(node.axis, tensor.rank), "the axis is")
+    start: Size = 0
+    parts = []
+    for output in node.outputs:
+        length = lower.shape(output)[axis]
+        parts.append(tensor.sliced(axis, start, length))
+        start = start + length
+    lower.same(start, tensor.shape[axis], "the sum of the parts and the size")
+    return parts
+
+
+@lowers(ops.Concat)
+def concat(lower: Lowerer, node: ops.Concat) -> Tensor:
+    shape = lower.shape(node.output())
+    axis, parts = node.axis % len(shape), [lower.tensor(source) for source in node.inputs]
+    first, *others = [part.natural_order() for part in parts if part.term.op != "number"] or [None]
+    joined = lower.allocate(parts[0].type, shape, first if all(order == first for order in others) else None)
+    start: Size = 0
+    for part in parts:
+        target = joined.sliced(axis, start, part.shape[axis])
+        lower.store(target, lower.conformed(part, target.shape).term)
+        start = start + part.shape[axis]
+    lower.same(start, shape[axis], "the sum of the parts and the size")
+    return joined
+
+
+@lowers(ops.Broadcast, lazy=True)
+def broadcast(lower: Lowerer, node: ops.Broadcast) -> Tensor:
+    tensor, shape = lower.tensor(node.data), lower.shape(node.output())
+    wanted = [lower.size(size) for size in needed(node.integers(node.target_shape), "the shape's length is")]
+    for size, result in zip(reversed(wanted), reversed(shape), strict=False):
+        if size != 1:
+            lower.require(size, "stretches", result, "the size {} does not broadcast to {}")
+    if node.mode == "explicit" and node.axes_mapping is not None:
+        mapping = needed(node.axes_mapping.ints(), "axes_mapping is")
+        axes = [mapping.index(axis) if axis in mapping else None for axis in range(len(shape))]
+        tensor = tensor.arranged([1 if axis is None else tensor.shape[axis] for axis in axes], axes)
+    return lower.broadcast(tensor, shape)
+
+
+@lowers(ops.Tile, lazy=True)
+def tile(lower: Lowerer, node: ops.Tile) -> Tensor:
+    shape = lower.shape(node.output())
+    tensor = lower.tensor(node.data).with_rank(len(shape))
+    counts = [lower.size(count) for count in needed(node.integers(node.repeats), "the length of repeats is")]
+    counts = [*[1] * (len(shape) - len(counts)), *counts]
+    for count in counts:
+        lower.require(0, "at_most", count, "a count must be at least {}, not {}")
+    sizes = [size for pair in zip(counts, tensor.shape, strict=True) for size in pair]
+    axes = [axis for own in range(tensor.rank) for axis in (None, own)]
+    return lower.reshape(lower.view(tensor).arranged(sizes, axes), shape)
+
+
+@lowers(ops.Range, lazy=True)
+def count(lower: Lowerer, node: ops.Range) -> Tensor:
+    shape, type = lower.shape(node.output()), node.output_type
+    wide = i64 if type.is_integer else f64
+    start, step = (lower.broadcast(_scalar(lower, v), shape).term.to(wide) for v in (node.start, node.step))
+    return Tensor(shape, (position(0, 1).to(wide) * step + start).to(working_type(type)))
+
+
+def _scalar(lower: Lowerer, value: Any) -> Tensor:
+    return lower.reshape(lower.tensor(value), ())
+
+
+@lowers(ops.Pad)
+def pad(lower: Lowerer, node: ops.Pad) -> Tensor:
+    data, shape = lower.view(lower.tensor(node.data)), lower.shape(node.output())
+    before = [lower.size(amount) for amount in needed(node.integers(node.pads_begin), "the pads' length is")]
+    after = [size - own - front for size, own, front in zip(shape, data.shape, before, strict=True)]
+    padded = [axis for axis in range(data.rank) if before[axis] != 0 or after[axis] != 0]
+    if node.pad_mode != "constant":
+        if any(limits(amount)[0] < 0 for amount in (*before, *after)):
+            raise Declined("it may both crop and mirror")
+        pickers = {
+            axis: _folded(lower, node.pad_mode, data, axis, before[axis], after[axis]) for axis in padded
+        }
+        return gathered(data, shape, [None if axis in padded else axis for axis in range(data.rank)], pickers)
+    if not padded:
+        return data
+    shifted, inside = data, None
+    for axis in padded:
+        at = position(axis, data.rank, -before[axis])
+        here = (at >= 0) & (at < size_term(data.shape[axis], data.rank))
+        shifted = shifted.sliced(axis, -before[axis], shape[axis])
+        inside = here if inside is None else inside & here
+    term = load(data.buffer, shifted.term.args[0], guard=inside)
+    if inside is None or node.pad_value is None:
+        return Tensor(shape, term)
+    return Tensor(shape, inside.where(term, lower.broadcast(_scalar(lower, node.pad_value), shape).term))
+
+
+def _folded(lower: Lowerer, mode: str, data: Tensor, axis: int, before: Size, after: Size) -> Term:
+    """The position within the data that a padded position repeats."""
+    size, rank = data.shape[axis], data.rank
+    lower.require(
+        apply("min", before + after, 1), "at_most", size, "padding needs {} element, and there are {}"
+    )
+    at, last = position(axis, rank, -before), size_term(size - 1, rank)
+    if mode == "edge":
+        return at.clamped(number(0, i64), last)
+    if mode == "wrap":
+        return at.apply("floor_mod", size_term(size, rank))
+    period = apply("max", size * 2 - 2, 1) if mode == "reflect" else size * 2
+    ahead = at.apply("abs") if mode == "reflect" else at.apply("maximum", -at - 1)
+    if not all(limits(size - 1 - amount)[0] >= 0 for amount in (before, after)):
+        ahead = ahead.apply("mod", size_term(period, rank))
+    return ahead.apply("minimum", size_term(period - int(mode == "symmetric"), rank) - ahead)

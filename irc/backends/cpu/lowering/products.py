@@ -1,0 +1,136 @@
+"""Lowers matrix products, and holds what they share with convolutions."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from irc import ops
+from irc.backends.cpu import kernels
+from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers
+from irc.backends.cpu.producers import Matrix, Producer
+from irc.backends.cpu.sizes import Shape, Size, nominal, product
+from irc.backends.cpu.steps import Label, Launch, Pointer
+from irc.backends.cpu.tensor import Order, Tensor
+from irc.core.element_type import Array, f32
+from irc.core.node import Node
+from irc.core.output import Output
+
+
+def floats(lower: Lowerer, value: Output) -> Tensor:
+    tensor = lower.tensor(value)
+    if tensor.type is not f32:
+        raise Declined(f"there is no kernel for {tensor.type}")
+    return tensor
+
+
+def start(view: Tensor) -> Pointer:
+    return Pointer(view.buffer, view.place.offset)
+
+
+def matrix(lower: Lowerer, tensor: Tensor, order: Order | None = None) -> Matrix:
+    """`tensor` in memory as evenly spaced rows. They lie along the last axis of `order`."""
+    order = range(tensor.rank) if order is None else order
+    *outer, columns = (tensor.shape[axis] for axis in order)
+
+    def as_rows(view: Tensor) -> Matrix | None:
+        flat = view.transposed(order).reshaped((product(outer), columns))
+        if flat is None or not flat.is_contiguous_along(1):
+            return None
+        stride = columns if flat.shape[0] == 1 else flat.strides[0]
+        return Matrix(start(flat), stride) if nominal(stride) >= nominal(columns) else None
+
+    view = lower.view(tensor, lambda view: as_rows(view) is not None, order)
+    return as_rows(view) or Matrix(start(view), columns)
+
+
+def take_bias(lower: Lowerer, node: Node, result: Tensor, axis: int) -> Array | None:
+    """If all that happens to `result` is the addition of constants along `axis`, take over that Add."""
+    output, columns = node.output(), result.shape[axis]
+    [add, *others] = lower.users.get(output) or [node]
+    if others or type(add) is not ops.Add or output in lower.wanted or not isinstance(columns, int):
+        return None
+    other = add.b if add.a is output else add.a
+    if other.constant is None or other.constant.ndim > result.rank:
+        return None
+    sizes = (1,) * (result.rank - other.constant.ndim) + other.constant.shape
+    if any(size != 1 and (at != axis % result.rank or size != columns) for at, size in enumerate(sizes)):
+        return None
+    lower.tensors[add.output()] = result
+    lower.labels += (Label.of(add),)
+    return np.broadcast_to(other.constant.astype(np.float32).ravel(), columns)
+
+
+def weight_matrix(lower: Lowerer, value: Output, *, transposed: bool = False) -> Array | None:
+    """The right operand as [depth, columns], if it is constant and one matrix."""
+    if not value.partial_shape.is_static or any(size != 1 for size in value.shape[:-2]):
+        return None
+    if (weights := lower.weights(value)) is None:
+        return None
+    if weights.ndim == 1:
+        return weights[:, None]
+    weights = weights[(0,) * (weights.ndim - 2)]
+    return weights.T if transposed else weights
+
+
+def _as_matrices(tensor: Tensor, transposed: bool, vector_axes: Sequence[int | None]) -> Tensor:
+    if tensor.rank == 1:
+        return tensor.arranged([1 if axis is None else tensor.shape[0] for axis in vector_axes], vector_axes)
+    return swapped(tensor) if transposed else tensor
+
+
+def swapped(tensor: Tensor) -> Tensor:
+    return tensor.transposed([*range(tensor.rank - 2), tensor.rank - 1, tensor.rank - 2])
+
+
+@lowers(ops.MatMul)
+def matmul(lower: Lowerer, node: ops.MatMul) -> Tensor:
+    a, shape = _as_matrices(floats(lower, node.a), node.transpose_a, [None, 0]), lower.shape(node.output())
+    weights = weight_matrix(lower, node.b, transposed=node.transpose_b)
+    if weights is None:
+        return _batched(lower, a, _as_matrices(floats(lower, node.b), node.transpose_b, [0, None]), node)
+    (depth, columns), rows = weights.shape, product(a.shape[:-1])
+    lower.same(a.shape[-1], depth, "contracted dimensions")
+    lower.same(rows * columns, product(shape))
+    source, result = matrix(lower, a), lower.allocate(f32, shape)
+    bias = take_bias(lower, node, result, -1) if node.b.rank != 1 else None
+    make = partial(kernels.Gemm, lower.options.target, depth, columns, bf16=lower.options.precision == "bf16")
+    target, flops = Matrix(start(result), columns), rows * (2 * depth * columns)
+    lower.add(Producer(make, source, target, rows, columns, weights, bias, [rows], flops))
+    return result
+
+
+def row_major(lower: Lowerer, tensor: Tensor) -> Tensor:
+    """`tensor` in memory with its last axis contiguous."""
+    return lower.view(tensor, lambda view: view.is_contiguous_along(-1))
+
+
+def stacked(lower: Lowerer, view: Tensor, batch: Shape) -> Tensor:
+    """Matrices, broadcast to `batch`, under exactly two batch axes."""
+    view = lower.broadcast(view, (*batch, *view.shape[-2:]))
+    if len(batch) <= 2:
+        return view.with_rank(4)
+    return lower.reshape(view, (product(batch[:-1]), batch[-1], *view.shape[-2:]))
+
+
+def steps_of(view: Tensor) -> tuple[Size, ...]:
+    """The strides of the two batch axes and of the rows."""
+    return (*view.strides[:2], view.shape[3] if view.shape[2] == 1 else view.strides[2])
+
+
+def _batched(lower: Lowerer, a: Tensor, b: Tensor, node: ops.MatMul) -> Tensor:
+    shape = lower.shape(node.output())
+    batch, (rows, depth), columns = shape[: max(a.rank, b.rank) - 2], a.shape[-2:], b.shape[-1]
+    lower.same(depth, b.shape[-2], "contracted dimensions")
+    b = lower.view(b, lambda view: view.is_contiguous_along(-1) or view.is_contiguous_along(-2))
+    is_transposed = b.strides[-1] != 1 and b.is_contiguous_along(-2)
+    a, b = (stacked(lower, view, batch) for view in (row_major(lower, a), swapped(b) if is_transposed else b))
+    result = lower.allocate(f32, (*a.shape[:3], columns))
+    kernel, elements = kernels.MatMul(lower.options.target, is_transposed), product(result.shape)
+    pointers, arguments = [start(a), start(b), start(result)], [a.shape[:2], rows, depth, columns]
+    strides = {"a": steps_of(a), "b": steps_of(b), "out": steps_of(result)}
+    flops = elements * depth * 2
+    lower.add(
+        Launch(kernel, kernel.plan, pointers, arguments, [result.buffer], elements, flops, keywords=strides)
+    )
+    return lower.reshape(result, shape)

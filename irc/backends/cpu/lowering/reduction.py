@@ -1,0 +1,139 @@
+"""Lowers reductions and normalizations to loops that make several passes over each row."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from irc import ops
+from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
+from irc.backends.cpu.sizes import limits, product
+from irc.backends.cpu.steps import Loop
+from irc.backends.cpu.tensor import Tensor
+from irc.backends.cpu.terms import Term, number, position, size_term
+from irc.core.element_type import boolean, f32, f64, u8
+
+_LONGEST_NARROW_SUM = 4096
+_LONGEST_RUNNING_SUM = 32
+
+
+class Rows:
+    """A tensor whose axes `axes` are reduced, and the loop that does it."""
+
+    def __init__(self, lower: Lowerer, tensor: Tensor, axes: Sequence[int]) -> None:
+        self.lower, self.shape, self.axes, self.x = lower, tensor.shape, axes, tensor.term
+        self.order, self.count = tensor.natural_order(), product(tensor.shape[axis] for axis in axes)
+
+    def total(self, term: Term) -> Term:
+        """Long sums of f32 are taken in f64, where their error does not grow with the length."""
+        is_long = term.type is f32 and limits(self.count)[1] > _LONGEST_NARROW_SUM
+        return (term.to(f64) if is_long else term).apply("sum").to(term.type)
+
+    def mean(self, term: Term) -> Term:
+        return self.total(term) / size_term(self.count, len(self.shape)).to(term.type)
+
+    def reduced(self, *terms: Term) -> list[Tensor]:
+        """Store one element of each term for each row; the reduced axes get the size 1."""
+        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
+        results = [self.lower.allocate(term.type, shape, self.order) for term in terms]
+        self.lower.add(Loop(self.shape, self.order, self.axes, list(map(storing, results, terms))))
+        return results
+
+    def normalized(self, formula: Callable[[Callable[[Term], Term]], Term]) -> Tensor:
+        """Store a term at every position. `formula` may mark one term to be kept from pass to pass."""
+        result = self.lower.allocate(self.x.type, self.shape, self.order)
+
+        def keep(term: Term) -> Term:
+            is_stored = Tensor(self.shape, term).is_view
+            return term if is_stored else Term("kept", term.type, [result.term.args[0], term], result.buffer)
+
+        self.lower.add(Loop(self.shape, self.order, self.axes, [storing(result, formula(keep))]))
+        return result
+
+
+_REDUCTIONS: dict[type, Callable[[Rows, Term], Term]] = {
+    ops.ReduceSum: Rows.total,
+    ops.ReduceMean: Rows.mean,
+    ops.ReduceProd: lambda rows, x: x.apply("product"),
+    ops.ReduceMax: lambda rows, x: x.apply("greatest"),
+    ops.ReduceMin: lambda rows, x: x.apply("least"),
+    ops.ReduceLogicalAnd: lambda rows, x: x.to(u8).apply("least").to(boolean),
+    ops.ReduceLogicalOr: lambda rows, x: x.to(u8).apply("greatest").to(boolean),
+    ops.ReduceL1: lambda rows, x: rows.total(x.apply("abs")),
+    ops.ReduceL2: lambda rows, x: (x.to(f64) * x.to(f64)).apply("sum").apply("sqrt").to(x.type),
+}
+
+
+@lowers(*_REDUCTIONS)
+def reduce(lower: Lowerer, node: Any) -> Tensor:
+    rows = Rows(lower, lower.tensor(node.data), needed(node.reduced_axes, "the axes are"))
+    if type(node) in (ops.ReduceMean, ops.ReduceL2) and not rows.x.type.is_float:
+        raise Declined("it rounds integers")
+    [result] = rows.reduced(_REDUCTIONS[type(node)](rows, rows.x))
+    return lower.reshape(result, lower.shape(node.output()))
+
+
+@lowers(ops.Softmax, ops.LogSoftmax)
+def softmax(lower: Lowerer, node: Any) -> Tensor:
+    tensor = lower.tensor(node.data)
+    rows = Rows(lower, tensor, [node.axis % tensor.rank])
+    shifted = rows.x - rows.x.apply("greatest", detail="loose")  # A NaN reaches the sum anyway.
+
+    def formula(keep: Callable[[Term], Term]) -> Term:
+        if type(node) is ops.LogSoftmax:
+            return shifted - shifted.apply("exp").apply("sum").apply("log")
+        powers = keep(shifted.apply("exp"))
+        return powers * _reciprocal(powers.apply("sum"))
+
+    return rows.normalized(formula)
+
+
+def _reciprocal(term: Term) -> Term:
+    return number(1, term.type) / term
+
+
+@lowers(ops.LayerNormalization, ops.RMSNormalization)
+def layer_norm(lower: Lowerer, node: Any) -> Tensor:
+    tensor = lower.tensor(node.data)
+    rows = Rows(lower, tensor, range(node.axis % tensor.rank, tensor.rank))
+    scale, *bias = (lower.operand(source, tensor.shape) for source in node.inputs[1:])
+
+    def formula(keep: Callable[[Term], Term]) -> Term:
+        x = keep(rows.x)
+        x = x - rows.mean(x) if type(node) is ops.LayerNormalization else x
+        normal = x * _reciprocal((rows.mean(x * x) + node.epsilon).apply("sqrt"))
+        return normal.apply("fma", scale, *bias) if bias else normal * scale
+
+    return rows.normalized(formula)
+
+
+@lowers(ops.MVN)
+def mean_variance(lower: Lowerer, node: ops.MVN) -> Tensor:
+    tensor = lower.tensor(node.data)
+    rows = Rows(lower, tensor, node.normal_axes(needed(node.axes.ints(), "the axes are"), tensor.rank))
+
+    def formula(keep: Callable[[Term], Term]) -> Term:
+        x = keep(rows.x)
+        x = x - rows.mean(x)
+        if not node.normalize_variance:
+            return x
+        variance, is_inside = rows.mean(x * x), node.eps_mode == "inside_sqrt"
+        return x * _reciprocal(
+            (variance + node.eps).apply("sqrt") if is_inside else variance.apply("sqrt") + node.eps
+        )
+
+    return rows.normalized(formula)
+
+
+@lowers(ops.CumSum)
+def running_sum(lower: Lowerer, node: ops.CumSum) -> Tensor:
+    """A short running sum is a masked sum for each element, which is cheaper than leaving native code."""
+    axis, shape = needed(node.summed_axis, "the axis is"), lower.shape(node.data)
+    if limits(shape[axis])[1] > _LONGEST_RUNNING_SUM:
+        raise Declined("the axis may be long")
+    rank = len(shape)
+    axes = [*(None if other == axis else other for other in range(rank)), axis]
+    spread = lower.view(lower.tensor(node.data)).arranged((*shape, shape[axis]), axes)
+    ahead = position(rank, rank + 1) - position(axis, rank + 1)
+    counts = (ahead if node.reverse else -ahead) >= int(node.exclusive)
+    rows = Rows(lower, spread, [rank])
+    [result] = rows.reduced(counts.where(spread.term, 0).apply("sum"))
+    return lower.reshape(result, shape)

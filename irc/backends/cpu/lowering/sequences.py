@@ -1,0 +1,82 @@
+"""Lowers attention and LSTM. Both kernels take strides, so they read their operands in place."""
+
+import math
+from typing import Any
+
+from irc import ops
+from irc.backends.cpu import kernels
+from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
+from irc.backends.cpu.lowering.products import floats, row_major, stacked, start, steps_of
+from irc.backends.cpu.producers import packed_buffer
+from irc.backends.cpu.sizes import product
+from irc.backends.cpu.steps import Launch, Pointer
+from irc.backends.cpu.tensor import Tensor
+from irc.core.element_type import boolean, f32
+
+
+@lowers(ops.ScaledDotProductAttention)
+def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
+    shape, given = lower.shape(node.output()), [floats(lower, source) for source in node.inputs[:3]]
+    (queries, depth), (keys, width), batch = given[0].shape[-2:], given[2].shape[-2:], shape[:-2]
+    if not (isinstance(depth, int) and isinstance(width, int)):
+        raise Declined("the size of a head is not static")
+    scale = (
+        1 / math.sqrt(depth)
+        if node.scale is None
+        else float(needed(node.scale.constant, "the scale is").item())
+    )
+    if not 0 < scale < math.inf:
+        raise Declined("the scale is not positive")
+    lower.same(given[1].shape[-1], depth, "the sizes of queries and keys")
+    lower.same(given[1].shape[-2], keys, "the numbers of keys and values")
+    views = {name: stacked(lower, row_major(lower, t), batch) for name, t in zip("qkv", given, strict=True)}
+    # Heads lie side by side, as the projection that follows wants them.
+    views["out"] = result = lower.allocate(f32, (*views["q"].shape[:3], width), [0, 2, 1, 3])
+    masked: Any = None
+    if node.used_mask is not None:
+        mask = lower.tensor(node.used_mask)
+        mask = row_major(lower, lower.broadcast(mask, (*mask.shape[:-1], keys)))
+        views["mask"] = stacked(lower, lower.broadcast(mask, (*mask.shape[:-2], queries, keys)), batch)
+        masked = "boolean" if mask.type is boolean else "additive"
+    kernel = kernels.Attention(lower.options.target, depth, width, masked, node.causal)
+    pointers, arguments = [start(view) for view in views.values()], [*result.shape[:3], keys, scale]
+    strides, rows = {name: steps_of(view) for name, view in views.items()}, product(result.shape[:3])
+    flops = rows * keys * (2 * (depth + width))
+    lower.add(
+        Launch(kernel, kernel.plan, pointers, arguments, [result.buffer], rows, flops, keywords=strides)
+    )
+    return lower.reshape(result, shape)
+
+
+@lowers(ops.LSTMSequence)
+def lstm(lower: Lowerer, node: ops.LSTMSequence) -> list[Tensor]:
+    is_plain = set(zip(*[iter(node.activations)] * 3, strict=True)) == {node.default_activations}
+    if not is_plain or node.clip or node.input_forget or node.p is not None:
+        raise Declined("it has peepholes, a clip, coupled gates or other activations")
+    if not node.sequence_lengths.bounds().same_as(node.x.partial_shape[1]):
+        raise Declined("its sequences may differ in length")
+    w, r, bias = (needed(lower.weights(source), "the weights are") for source in (node.w, node.r, node.b))
+    x, size = row_major(lower, floats(lower, node.x)), node.hidden_size
+    (batch, steps, depth), count = x.shape, len(node.backward)
+    lower.same(depth, w.shape[2], "the sizes of the input and the weights")
+    shape = batch, count, size
+    dense = Tensor.dense(x.buffer, shape).strides
+    first = [
+        lower.view(lower.conformed(floats(lower, state), shape), lambda view: view.strides == dense)
+        for state in node.states
+    ]
+    history = lower.allocate(f32, (batch, count, steps, size), [0, 2, 1, 3])
+    last = [lower.allocate(f32, shape) for _ in first]
+    strides = {"x": x.strides[:2], "y": (history.strides[0], history.strides[2]), "state": count * size}
+    for at, reverse in enumerate(node.backward):
+        kernel = kernels.Lstm(lower.options.target, w.shape[2], size, reverse)
+        h, c, *results = (start(view.sliced(1, at, 1)) for view in (*first, history, *last))
+        pointers = [start(x), h, c, Pointer(packed_buffer(kernel, w[at], r[at], bias[at])), *results]
+        outputs, flops = (
+            [view.buffer for view in (history, *last)],
+            batch * steps * (2 * (w[at].size + r[at].size)),
+        )
+        lower.add(
+            Launch(kernel, kernel.plan, pointers, [batch, steps], outputs, batch, flops, keywords=strides)
+        )
+    return [history, *last]

@@ -76,6 +76,8 @@ def convolve(lower: Lowerer, node: Any) -> Tensor:
 def pool(lower: Lowerer, node: Any) -> list[Tensor | None]:
     if any(output in lower.users or output in lower.wanted for output in node.outputs[1:]):
         raise Declined("its indices are used")
+    if type(node) is ops.AvgPool and not node.exclude_pad and node.rounding_type == "ceil":
+        raise Declined("it counts what lies beyond the pads")
     source, result, window, channels, arguments, pads_end = _sliding(lower, node)
     mode: Any = "max" if type(node) is ops.MaxPool else "average" if node.exclude_pad else "average_with_pads"
     kernel = kernels.Pooling(lower.options.target, channels, window, mode)

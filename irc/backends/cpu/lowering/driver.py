@@ -44,6 +44,9 @@ class Driver(Lowerer):
                 self.labels, self.arrays[value] = (Label.of(value.node),), buffer
                 if self._is_native(value):
                     self._assign(value, Tensor.dense(buffer, buffer.shape))
+        for parameter in function.parameters:
+            self.labels = (Label.of(parameter),)
+            self._check_sizes(parameter)
         self._lower_all(function.ordered_ops(), [])
         results = []
         for result in function.results:
@@ -152,7 +155,9 @@ class Driver(Lowerer):
         if type is f16:
             return self.options.target.has("f16c") or not self.options.target.is_x86
         return (
-            (type.is_integral and type.bitwidth >= 8) or type is bf16 or (type.is_float and type.bitwidth >= 32)
+            (type.is_integral and type.bitwidth >= 8)
+            or type is bf16
+            or (type.is_float and type.bitwidth >= 32)
         )
 
     def _assign(self, value: Output, tensor: Tensor) -> None:

@@ -46,8 +46,7 @@ def _power(node: ops.Power, base: Term, exponent: Term) -> Term:
     if not base.type.is_float:
         raise Declined("an integer power")
     if known == 0.5:
-        root = (base + 0).apply("sqrt")  # The sum makes -0 into 0.
-        return base.apply("not_equal", -math.inf).where(root, math.inf)
+        return base.apply("sqrt")
     return number(1, base.type) / base if known == -1 else base.apply("pow", exponent)
 
 

@@ -63,7 +63,8 @@ def integer_matmul(lower: Lowerer, node: ops.MatMulInteger) -> Tensor:
     )
     source, result = matrix(lower, a), lower.allocate(f32 if converts else i32, shape)
     extras = [start(lower.view(tensor)) for tensor in (zero, lower.stored(np.ones((), np.float32)))]
-    shifts = bool(offsets.any())
+    offsets = np.broadcast_to(offsets.ravel(), columns)
+    shifts = kernels.IntegerGemm.needs_zero_points(weights, offsets)
     make = partial(
         kernels.IntegerGemm,
         lower.options.target,
@@ -73,7 +74,7 @@ def integer_matmul(lower: Lowerer, node: ops.MatMulInteger) -> Tensor:
         weight_zero_points=shifts,
     )
     packing = {
-        "zero_points": np.broadcast_to(offsets.ravel(), columns),
+        "zero_points": offsets,
         "scales": np.ones(columns, np.float32),
     }
     target, flops = Matrix(start(result), columns), rows * (2 * depth * columns)

@@ -26,6 +26,7 @@ from irc.core.element_type import (
     u64,
 )
 from irc.core.errors import IrcError, UnsupportedError, ValidationError
+from irc.core.fields import Aux, In, InList, OptionalIn, optional
 from irc.core.function import Function
 from irc.core.host_tensor import HostTensor
 from irc.core.node import Node
@@ -41,16 +42,20 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AttributeVisitor",
+    "Aux",
     "Composite",
     "Dimension",
     "ElementType",
     "Executable",
     "Function",
     "HostTensor",
+    "In",
+    "InList",
     "Input",
     "IrcError",
     "Node",
     "OperationBuilder",
+    "OptionalIn",
     "Output",
     "Outputs",
     "PartialShape",
@@ -73,6 +78,7 @@ __all__ = [
     "ops",
     "opset",
     "optimize",
+    "optional",
     "passes",
     "rewrite",
     "save",

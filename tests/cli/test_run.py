@@ -1,0 +1,57 @@
+"""irc-run, as its users call it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import irc
+from irc.passes.manager import count_ops
+
+# The rule reaches only the CPU backend, since the interpreter runs exactly the graph it is given.
+WRONG_RULE = """
+from irc import ops
+from irc.rewrite import match, rule
+
+@rule(match(ops.Erf, "x"))
+def erf_is_tanh(x):
+    return ops.Tanh(x * 3)
+"""
+
+
+@pytest.mark.parametrize("backend", ["cpu", "interpreter"])
+def test_outputs_are_saved_by_name(irc_run, model, backend):
+    tokens = np.random.default_rng(0).standard_normal((2, 5, 256), np.float32)
+    np.savez("feed.npz", tokens=tokens)
+    printed = irc_run(model, "--input", "feed.npz", "--output", "out.npz", "--backend", backend, "--profile")
+    assert "encoded : f32[2, 5, 256]" in printed.out and "MatMul" in printed.out
+    expected = irc.compile(irc.load(model), "interpreter")([tokens])[0]
+    np.testing.assert_allclose(np.load("out.npz")["encoded"], expected, atol=1e-4)
+
+
+def test_inputs_are_generated_and_calls_are_timed(irc_run, model, monkeypatch):
+    monkeypatch.setattr("irc.cli.run._BENCH_SECONDS", 0)
+    printed = irc_run(model, "--bench", "--compare")
+    assert "generated inputs: tokens[" in printed.err
+    assert "of 5 calls" in printed.out and "the backends agree" in printed.out
+
+
+def test_compare_finds_where_the_backends_part(irc_run, model):
+    Path("wrong.py").write_text(WRONG_RULE)
+    printed = irc_run(model, "--plugin", "wrong.py", "--compare", "--reduce", "small.irc", status=1)
+    assert "(Erf)" in printed.out and count_ops(irc.load("small.irc")) == {"Erf": 1}
+
+
+@pytest.mark.parametrize(
+    ("feed", "words"),
+    [
+        ({"tokens": np.zeros((1, 2, 256))}, "must be f32"),
+        ({"tokens": np.zeros((3, 2, 256), np.float32)}, "1..2"),
+        ({"token": np.zeros((1, 2, 256), np.float32)}, "did you mean tokens"),
+        ({}, "was not fed"),
+    ],
+)
+def test_a_wrong_feed_is_named(irc_run, model, feed, words):
+    np.savez("feed.npz", **feed)
+    message = irc_run(model, "--input", "feed.npz", status=2).err
+    assert words in message and model in message

@@ -103,7 +103,7 @@ class Function(Graph):
                 yield from body.functions()
 
     def body_owners(self) -> list[Node]:
-        return [node for node in self.ordered_ops() if node.has_bodies]
+        return [node for node in self.ordered_ops() if node.has_bodies] if self.may_have_bodies else []
 
     def to_networkx(self) -> networkx.MultiDiGraph[Node]:
         """The nodes, with `op` and `name`, and an edge with its `value` and `index` for each input.

@@ -61,6 +61,7 @@ class Graph:
         self.revision = 0
         """Grows with every change here or in a body."""
         self.schedule: Schedule | None = None
+        self.may_have_bodies = False
         self._order: list[Node] | None = None
         self._has_stale = False
 
@@ -129,8 +130,8 @@ class Graph:
                 source.uses[Input(node, index)] = None
             for earlier in node.control_inputs:
                 earlier.control_users += (node,)
-            if node.is_stale:
-                self._has_stale = True
+            self._has_stale |= node.is_stale
+            self.may_have_bodies |= node.has_bodies
         self.touch()
         return added
 

@@ -102,7 +102,9 @@ class Node(Declared):
         By default the inputs carry over in order, and the attributes by name.
         """
         newest = find_op(self.type_info.name)
-        return None if newest is type(self) else newest(*self.by_field(self.inputs), **self.attributes)
+        if newest is type(self):
+            return None
+        return newest(*self.by_field(self.inputs), **self.attributes).outputs
 
     # Help for validation.
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from irc.core.declaration import as_outputs
@@ -14,6 +15,32 @@ from irc.core.output import Output
 from irc.rewrite.rule import Decline, Rule
 
 _STEPS_PER_NODE = 200
+
+
+class _Index:
+    """Finds the rules that could fit a node from its class and the outlines of its inputs."""
+
+    def __init__(self, rules: Sequence[Rule], watched: Collection[str]) -> None:
+        self._rules, self._watched = rules, watched
+        self._by_class: dict[type[Node], list[Rule]] = {}
+        self._by_outline: dict[Any, list[Rule]] = {}
+
+    def candidates(self, node: Node) -> list[Rule]:
+        kind = type(node)
+        rules = self._by_class.get(kind)
+        if rules is None:
+            rules = self._by_class[kind] = [rule for rule in self._rules if rule.pattern.admits(kind, True)]
+        if not (rules and node.outputs):
+            return []
+        key = kind, *[(type(source.node), source.constant is not None) for source in node.inputs[:4]]
+        found = self._by_outline.get(key)
+        if found is None:
+            found = [r for r in rules if r.name in self._watched or r.pattern.admits(kind, True, key[1:])]
+            self._by_outline[key] = found
+        return found
+
+
+_index = lru_cache(maxsize=64)(_Index)
 
 
 @dataclass
@@ -71,7 +98,7 @@ class Rewriter:
     def apply(self, function: Function, rules: Sequence[Rule]) -> None:
         """Sweep the Function once in order, coming back to what each rewrite changed."""
         active = [r for r in rules if self.allows(r.name) and (self.allow_rounding or not r.changes_rounding)]
-        by_class: dict[type[Node], list[Rule]] = {}
+        index = _index(tuple(active), tuple(self.watched))
         pending = function.ordered_ops()[::-1]
         queued = set(pending)
         budget = self.total + _STEPS_PER_NODE * (len(pending) + 10)
@@ -82,10 +109,7 @@ class Rewriter:
                 continue
             if node.is_stale:
                 function.refresh(node)
-            kind = type(node)
-            if kind not in by_class:
-                by_class[kind] = [r for r in active if issubclass(kind, r.pattern.roots)]
-            for candidate in by_class[kind] if node.outputs else ():
+            for candidate in index.candidates(node):
                 again = self._try(candidate, node)
                 if again is not None:
                     if self.total > budget:

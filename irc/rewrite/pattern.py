@@ -10,6 +10,8 @@ from irc.core.output import Output
 Bindings = dict[str, Any]
 Miss = Callable[[int, str], None] | None
 """Told, for each dead end, how many names were bound by then and what did not fit."""
+Outline = tuple[type[Node], bool]
+"""The class of a value's node, and whether the value is constant. Rules are indexed by these."""
 
 
 class Pattern:
@@ -17,10 +19,9 @@ class Pattern:
         """Each way in which `value` fits, as `found` with more names."""
         raise NotImplementedError
 
-    @property
-    def roots(self) -> tuple[type[Node], ...]:
-        """The classes that the matched node can have."""
-        return (Node,)
+    def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
+        """Could a value with this outline fit, if its node's first inputs have the given ones?"""
+        return True
 
 
 PatternLike = Pattern | str
@@ -54,6 +55,9 @@ class _Const(Pattern):
         elif miss:
             miss(len(found), f"%{value.label} is not a constant")
 
+    def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
+        return is_known
+
 
 @dataclass(frozen=True)
 class _Either(Pattern):
@@ -63,9 +67,8 @@ class _Either(Pattern):
         for option in self.options:
             yield from option.bind(value, found, miss)
 
-    @property
-    def roots(self) -> tuple[type[Node], ...]:
-        return tuple(kind for option in self.options for kind in option.roots)
+    def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
+        return any(option.admits(kind, is_known, inputs) for option in self.options)
 
 
 @dataclass(frozen=True)
@@ -99,9 +102,11 @@ class _Match(Pattern):
             for more in self.inputs[index].bind(values[index], found, miss):
                 yield from self._bind_inputs(values, index + 1, more, miss)
 
-    @property
-    def roots(self) -> tuple[type[Node], ...]:
-        return self.kinds
+    def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
+        if inputs is None or not issubclass(kind, self.kinds):
+            return issubclass(kind, self.kinds)
+        orders = (inputs, inputs[::-1]) if kind.is_commutative else (inputs,)
+        return any(all(p.admits(*v) for p, v in zip(self.inputs, order, strict=False)) for order in orders)
 
 
 def _pattern(spec: PatternLike) -> Pattern:

@@ -2,6 +2,7 @@
 
 from irc import ops, passes, rewrite
 from irc.backends import Executable, Outputs, compile
+from irc.core import VERSION as _VERSION
 from irc.core.builder import OperationBuilder
 from irc.core.composite import Composite
 from irc.core.declaration import AttributeVisitor
@@ -38,7 +39,7 @@ from irc.formats import load, save
 from irc.ops.opsets import opset
 from irc.passes import optimize
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 __all__ = [
     "AttributeVisitor",

@@ -1,1 +1,3 @@
 """The intermediate representation: types, symbolic integers, nodes and functions."""
+
+VERSION = "0.1.0"

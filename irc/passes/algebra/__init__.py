@@ -6,7 +6,14 @@ from irc.passes.base import Pass, rule_pass
 PASSES: list[Pass] = [
     rule_pass(
         "algebra",
-        [*transposes.RULES, *elementwise.RULES, *affine.RULES, *scaling.RULES, *products.RULES],
+        [
+            *transposes.RULES,
+            *reshapes.RULES,
+            *elementwise.RULES,
+            *affine.RULES,
+            *scaling.RULES,
+            *products.RULES,
+        ],
         "Merge Transposes and chains of constants, and fold scales, shifts and pads into products.",
     ),
     # After the scales, which are simplest to fold while each product has weights of its own.

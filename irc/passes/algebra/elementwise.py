@@ -99,6 +99,15 @@ def drop_repeated_mask(inner: Node, mask: Output) -> Replacement:
     return inner if is_mask else Decline("the factor is not a converted boolean")
 
 
+@rule(match(ops.Add, "x", match(ops.Multiply, "x", "gate", only_use=True)), changes_rounding=True)
+def factor_out_gated_value(x: Output, gate: Output) -> Replacement:
+    """x + x * g is x * (g + 1), which adds fewer numbers where a small gate in 0..1 stretches over x."""
+    if not isinstance(gate.node, ops.Sigmoid | ops.HardSigmoid | ops.HSigmoid):
+        return None
+    is_stretched = gate.rank and x.rank and gate.partial_shape[-1] == 1 and x.partial_shape[-1] != 1
+    return x * (gate + 1) if is_stretched else Decline("the gate is as large as the value")
+
+
 @rule(match(ops.LogicalNot, match(tuple(_OPPOSITES), "a", "b", name="test", only_use=True)))
 def invert_comparison(test: Node, a: Output, b: Output) -> Replacement:
     """not(a < b) is a >= b, and so on."""
@@ -186,6 +195,7 @@ RULES = [
     square_by_product,
     reciprocal_into_division,
     drop_repeated_mask,
+    factor_out_gated_value,
     invert_comparison,
     select_without_negation,
     select_of_truth_values,

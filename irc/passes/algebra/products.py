@@ -10,9 +10,11 @@ from irc.passes.algebra.affine import STEPS, as_step, stepped
 from irc.passes.algebra.linear import MAX_READERS, PRODUCTS, Linear, as_linear, bias_after
 from irc.passes.algebra.operands import (
     along,
+    editable,
     is_modest_scale,
     is_modest_shift,
     narrowed,
+    peak,
     rebuilt,
     rewired,
     scaled,
@@ -21,6 +23,7 @@ from irc.passes.algebra.operands import (
 from irc.rewrite import Decline, Replacement, const, match, rule
 
 _MAX_MERGED_WEIGHTS = 1 << 20
+_MAX_BIAS_TO_SCALE = 8
 
 
 def _readers(node: Node) -> list[Linear]:
@@ -91,6 +94,28 @@ def input_scale_past_shift(source: Node) -> Replacement:
     return _all_folded(readers, first.x + np.asarray(shift, x.element_type.dtype), first.scale, None)
 
 
+@rule(
+    match(
+        ops.Add, match(ops.LayerNormalization, name="norm"), match(ops.Add, "y", const("bias"), only_use=True)
+    ),
+    changes_rounding=True,
+)
+def bias_into_residual(node: Node, norm: ops.LayerNormalization, y: Output, bias: Array) -> Replacement:
+    """In y + b + h, a LayerNormalization h can add b, if the products that also read h take it back."""
+    h, gamma, beta = norm.output(), stored(norm.scale), None if norm.bias is None else editable(norm.bias)
+    if gamma is None or beta is None or h.element_type.bitwidth < 32 or not 1 < len(h.uses) <= MAX_READERS:
+        return None
+    readers = [linear for user, index in h.uses if index == 0 and (linear := as_linear(user))]
+    biased = [r for r in readers if r.channel_axis < 0 and _takes_a_shift(r) and r.node is not y.node]
+    if len(biased) != len(h.uses) - 1:
+        return Decline("the normalization has other readers than products with biases of their own")
+    if bias.shape != beta.shape or not peak(bias) <= _MAX_BIAS_TO_SCALE * peak(gamma):
+        return Decline("the bias has another shape, or would swallow digits of the normalized values")
+    shifted = rewired(norm, 2, beta + bias)
+    edits = _all_folded(readers, shifted, None, -bias)
+    return {node.output(): y + shifted, **edits} if isinstance(edits, dict) else edits
+
+
 def _is_pointwise(linear: Linear) -> bool:
     node = linear.node
     if not isinstance(node, ops.Convolution):
@@ -149,4 +174,4 @@ def pad_into_window(node: ops.Convolution | ops.AvgPool, pad: ops.Pad, x: Output
     return rewired(node, 0, x, pads_begin=before, pads_end=after, auto_pad="explicit", exclude_pad=False)
 
 
-RULES = [input_step_into_weights, input_scale_past_shift, merge_products, pad_into_window]
+RULES = [input_step_into_weights, input_scale_past_shift, bias_into_residual, merge_products, pad_into_window]

@@ -20,7 +20,7 @@ from irc.passes.algebra.operands import editable, rebuilt, rewired
 from irc.passes.algebra.regions import FREE, IMPOSSIBLE, Crossing, Layout, change_layouts
 from irc.passes.base import Pass
 from irc.passes.shapes.targets import relabelled
-from irc.rewrite import Rewriter
+from irc.rewrite import Decline, Replacement, Rewriter, match, rule
 
 _ALONG_ROWS = (ops.LayerNormalization, ops.RMSNormalization, ops.Softmax, ops.LogSoftmax)
 _COMPUTED_TARGET_COST = 3
@@ -63,6 +63,16 @@ def _source(size: Dimension, function: Function) -> Output | None:
         if shape.rank and size in shape.dims:
             return ops.Gather(ops.ShapeOf(parameter), [shape.dims.index(size)], 0).output()
     return None
+
+
+@rule(match(Relabelling, match(ops.Reshape, "x", name="inner", only_use=True)))
+def merge_computed_reshapes(node: Node, inner: Node, x: Output) -> Replacement:
+    """A reshape after one with a computed target is one with another computed target."""
+    shape = node.output().partial_shape
+    if not keeps_zeros(inner) or node.function is None or None in (x.rank, shape.rank):
+        return None
+    way = reshaping(x.partial_shape, shape, node.function, may_keep_zeros=True)
+    return Decline("no input has one of the sizes") if way is IMPOSSIBLE else way.make(x)
 
 
 @dataclass(frozen=True)
@@ -161,3 +171,6 @@ class SinkReshapes(Pass):
         for lowers_rank in (True, False):
             propose = partial(_propose, function, rewriter.allow_rounding, lowers_rank)
             change_layouts(self.name, function, rewriter, propose)
+
+
+RULES = [merge_computed_reshapes]

@@ -19,6 +19,7 @@ from irc.passes.algebra.operands import (
     editable,
     fitted,
     is_modest_scale,
+    is_modest_shift,
     narrowed,
     number,
     padded,
@@ -27,7 +28,7 @@ from irc.passes.algebra.operands import (
     scaled,
     stored,
 )
-from irc.rewrite import Decline, Replacement, match, rule
+from irc.rewrite import Decline, Replacement, const, match, rule
 
 _MAX_VISITS = 24
 _MAX_TABLE_SIZE = 1 << 20
@@ -207,4 +208,26 @@ def attention_scale_into_weights(node: ops.ScaledDotProductAttention) -> Replace
     return Decline("no unshared constant upstream can take the scale and stay in range")
 
 
-RULES = [scale_into_weights, attention_scale_into_weights]
+@rule(
+    match(
+        ops.Add,
+        match(ops.HardSigmoid, match(ops.Add, only_use=True), name="gate", only_use=True),
+        const("shift"),
+    ),
+    changes_rounding=True,
+)
+def shifted_gate_into_weights(gate: ops.HardSigmoid, shift: Array) -> Replacement:
+    """HardSigmoid(x @ w + b) + c is a Clamp to c..c + 1 of a product with other weights."""
+    x, alpha, beta = gate.data, number(gate.alpha), number(gate.beta)
+    if alpha is None or beta is None or shift.shape or x.element_type not in EPSILON:
+        return None
+    low, absorber = float(shift), Absorber()
+    if not is_modest_shift(np.array([alpha, beta, low]), x.element_type):
+        return Decline("a constant is too large")
+    new = absorber.times(x, np.array(alpha))
+    if new is None or absorber.edits:
+        return Decline("no unshared constant upstream can take the slope")
+    return ops.Clamp(new + (beta + low), low, low + 1)
+
+
+RULES = [scale_into_weights, attention_scale_into_weights, shifted_gate_into_weights]

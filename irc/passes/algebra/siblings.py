@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from irc import ops
 from irc.core.element_type import Array
+from irc.core.errors import ValidationError
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.shape import PartialShape
 from irc.core.symint import product
 from irc.ops.tensor.elementwise import Elementwise
 from irc.ops.tensor.joining import SplitBase
@@ -129,10 +132,17 @@ def _alike(parts: Sequence[Output]) -> dict[Output, Node]:
     """The most parts that go through the same elementwise op in the same position, with that node."""
     groups: dict[object, dict[Output, Node]] = {}
     for part in parts:
-        user = sole_user(part)
+        user = next(iter(part.uses)).node if part.uses else None
         if isinstance(user, Elementwise) and user.output().partial_shape == part.partial_shape:
-            position = 0 if user.is_commutative else user.inputs.index(part)
-            groups.setdefault((type(user), user.attribute_key(), user.layout, position), {})[part] = user
+            places = [source is part for source in user.inputs]
+            key = (
+                type(user),
+                user.attribute_key(),
+                user.layout,
+                *(sorted if user.is_commutative else list)(places),
+            )
+            if sum(places) == len(part.uses):
+                groups.setdefault(key, {})[part] = user
     return max(groups.values(), key=len, default={})
 
 
@@ -144,7 +154,9 @@ def hoist_elementwise_above_split(node: SplitBase, x: Output) -> Replacement:
     (axis, lengths, _), (first, model) = found, next(iter(users.items()))
     rows = {part: [source for source in user.inputs if source is not part] for part, user in users.items()}
     if len(rows) < len(lengths):
-        if type(model) not in _NEUTRAL or any(stored(row[0]) is None for row in rows.values()):
+        if type(model) not in _NEUTRAL or not all(
+            row and stored(row[0]) is not None for row in rows.values()
+        ):
             return Decline("only some of the parts go through the op")
         neutral = ops.Constant(np.array(_NEUTRAL[type(model)]), x.element_type).output()
         rows = {part: rows.get(part, [neutral]) for part in node.outputs}
@@ -152,7 +164,7 @@ def hoist_elementwise_above_split(node: SplitBase, x: Output) -> Replacement:
     inputs = [v for v in joined if v is not None and (broadcasts(model) or v.partial_shape.size == 1)]
     if len(inputs) < len(joined):
         return Decline("the other operands cannot be joined")
-    inputs.insert(model.inputs.index(first), x)
+    inputs = [x if source is first else inputs.pop(0) for source in model.inputs]
     pairs = zip(node.outputs, _split(rebuilt(model, inputs).output(), axis, lengths), strict=True)
     return {users[old].output() if old in users else old: new for old, new in pairs}
 
@@ -179,34 +191,83 @@ def hoist_transposes_above_split(node: SplitBase) -> Replacement:
 @rule(match(SplitBase))
 def hoist_reshapes_above_split(node: SplitBase) -> Replacement:
     """Reshapes of the parts that keep the split axis at the head of an axis are one reshape of the whole."""
-    if (found := _parts(node)) is None or node.function is None:
+    if (found := _parts(node)) is None:
         return None
     users = [user for user in found[2] if isinstance(user, Relabelling) and user.output().rank]
     shapes = [user.output().partial_shape for user in users]
     if len(users) < len(node.outputs) or len({shape.rank for shape in shapes}) > 1:
         return None
-    outer = product(node.data.partial_shape[: found[0]])
+    if (placed := _head_axis(node.data.partial_shape, found[0], shapes)) is None:
+        return Decline("the shapes do not lie side by side")
+    axis, lengths = placed
+    if (whole := _reshaped_like(users, node.data, shapes[0].replaced(axis, sum(lengths)), axis)) is None:
+        return Decline("no target gives the shape of the whole")
+    return {user.output(): part for user, part in zip(users, _split(whole, axis, lengths), strict=True)}
+
+
+def _head_axis(
+    source: PartialShape, split: int, shapes: Sequence[PartialShape]
+) -> tuple[int, list[int]] | None:
+    """The axis of `shapes` along which they join to a reshape of `source`, and their sizes along it."""
     for axis in reversed(range(len(shapes[0]))):
         lengths = [int(shape[axis]) for shape in shapes if shape[axis].is_static]
-        whole = shapes[0].replaced(axis, sum(lengths))
-        agree = len(lengths) == len(shapes) and all(
-            s.replaced(axis, sum(lengths)).same_as(whole) for s in shapes
-        )
+        wholes = [shape.replaced(axis, sum(lengths)) for shape in shapes]
+        agree = len(lengths) == len(shapes) and all(map(wholes[0].same_as, wholes))
         if (
             agree
-            and product(whole[:axis]).same_as(outer)
-            and whole.size.same_as(node.data.partial_shape.size)
+            and product(wholes[0][:axis]).same_as(product(source[:split]))
+            and wholes[0].size.same_as(source.size)
         ):
-            may_keep_zeros = any(map(keeps_zeros, users))
-            way = reshaping(node.data.partial_shape, whole, node.function, may_keep_zeros=may_keep_zeros)
-            if way is not IMPOSSIBLE:
-                parts = _split(way.make(node.data), axis, lengths)
-                return {user.output(): part for user, part in zip(users, parts, strict=True)}
-    return Decline("the shapes do not lie side by side, or no target gives the whole")
+            return axis, lengths
+    return None
+
+
+def _reshaped_like(users: Sequence[Node], x: Output, shape: PartialShape, axis: int) -> Output | None:
+    """`x` in `shape`, which is that of the reshapes `users` but for its size along `axis`."""
+    model, function = users[0], users[0].function
+    assert function is not None
+    if isinstance(model, ops.Reshape) and (target := model.shape.ints()) is not None and target[axis] > 0:
+        target[axis] = int(shape[axis])
+        with suppress(ValidationError):
+            if (twin := rebuilt(model, [x, target]).output()).partial_shape.same_as(shape):
+                return twin
+    way = reshaping(x.partial_shape, shape, function, may_keep_zeros=any(map(keeps_zeros, users)))
+    return None if way is IMPOSSIBLE else way.make(x)
+
+
+def _span(node: Node) -> tuple[int, int, int] | None:
+    """The axis, the start and the length of the one static run of positions that a node takes."""
+    if isinstance(node, ops.Slice) and len(windows := node.windows() or {}) == 1:
+        [(axis, taken)] = windows.items()
+        if taken and taken.step == 1 and taken.start.is_static and taken.length.is_static:
+            return axis, int(taken.start), int(taken.length)
+    if isinstance(node, ops.Gather) and node.indices.partial_shape == (1,) and not node.batch_dims:
+        picks, along = node.indices.ints(), node.known_axis(node.axis, node.data.rank)
+        if picks and along is not None and picks[0] >= 0:
+            return along, picks[0], 1
+    return None
+
+
+@rule(match((ops.Slice, ops.Gather), "x"))
+def slices_into_split(node: Node, x: Output) -> Replacement:
+    """Slices that take each position of an axis once are a Split."""
+    if not 1 < len(x.uses) <= MAX_READERS or not x.element_type.is_float or not (own := _span(node)):
+        return None
+    axis, lengths = own[0], list[int]()
+    spans = {user: span for user, index in x.uses if index == 0 and (span := _span(user)) and span[0] == axis}
+    users = sorted(spans, key=spans.__getitem__)
+    for _, start, length in map(spans.__getitem__, users):
+        if start != sum(lengths) or not length:
+            return Decline("the slices overlap or leave a gap")
+        lengths.append(length)
+    if len(users) < 2 or x.partial_shape[axis] != sum(lengths):
+        return Decline("the slices do not provably cover the axis")
+    return {user.output(): part for user, part in zip(users, _split(x, axis, lengths), strict=True)}
 
 
 RULES = [
     merge_sibling_products,
+    slices_into_split,
     hoist_elementwise_above_split,
     hoist_reshapes_above_split,
     hoist_transposes_above_split,

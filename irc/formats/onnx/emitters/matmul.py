@@ -3,7 +3,6 @@
 import string
 
 from irc import ops
-from irc.core import element_type as et
 from irc.core.output import Output
 from irc.formats.onnx.emitters.common import (
     absorbable,
@@ -12,16 +11,14 @@ from irc.formats.onnx.emitters.common import (
     rank_of,
     scalar,
     single_value,
-    transposed,
 )
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
-from irc.formats.onnx.writer.versions import takes
 
 
-def swapped(g: Builder, matrices: Output) -> Slot:
+def _swapped(matrices: Output) -> Output:
     rank = rank_of(matrices)
-    return transposed(g, matrices, [*range(rank - 2), rank - 1, rank - 2] if rank > 1 else [0])
+    return ops.Transpose(matrices, [*range(rank - 2), rank - 1, rank - 2]).output() if rank > 1 else matrices
 
 
 def _factored(value: Output) -> tuple[Output, float | None]:
@@ -49,12 +46,9 @@ def matmul(g: Builder, node: ops.MatMul) -> Emitted:
         return computed(g, "MatMul", node.inputs, node.output())
     if gemm := _gemm(g, node, None):
         return gemm
-    a = swapped(g, node.a) if node.transpose_a else node.a
-    b = swapped(g, node.b) if node.transpose_b else node.b
-    kind = node.output().element_type
-    if takes("MatMul", kind, g.opset):
-        return g.op("MatMul", a, b)
-    return g.cast(g.op("MatMul", g.cast(a, et.i64), g.cast(b, et.i64)), kind)
+    return (_swapped(node.a) if node.transpose_a else node.a) @ (
+        _swapped(node.b) if node.transpose_b else node.b
+    )
 
 
 @emitter(ops.Multiply)

@@ -18,6 +18,7 @@ from irc.formats.onnx.emitters.common import (
 )
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
+from irc.ops.indexing.spelling import vector
 
 # Shapes.
 
@@ -155,10 +156,7 @@ def _pads(g: Builder, node: ops.Pad) -> Operand:
     halves = node.pads_begin.node
     if isinstance(halves, ops.Split) and halves.outputs == [node.pads_begin, node.pads_end]:
         return g.int_list(halves.data)
-    begin, end = g.int_list(node.pads_begin), g.int_list(node.pads_end)
-    if begin.array is None or end.array is None:
-        return g.op("Concat", begin, end, axis=0)
-    return np.concatenate([begin.array, end.array])
+    return ops.Concat([vector(node.pads_begin), vector(node.pads_end)], axis=0)
 
 
 def _padded_by_gathers(g: Builder, node: ops.Pad) -> Output:

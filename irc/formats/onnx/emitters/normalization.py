@@ -65,11 +65,14 @@ def normalize_l2(g: Builder, node: ops.NormalizeL2) -> Emitted:
 def _spelled_out(
     x: Output, axes: Value, epsilon: float, *, centres: bool, scale: Output | None, bias: Output | None = None
 ) -> Output:
-    """The nodes that torch exports, which are the only form that onnxruntime fuses again."""
+    """Over the last axes, the nodes that torch exports, which are the only form that onnxruntime fuses."""
     value = widened(x)
     if centres:
         value = value - ops.ReduceMean(value, axes, keep_dims=True)
-    value = value / ops.Sqrt(ops.ReduceMean(value**2, axes, keep_dims=True) + epsilon)
+    is_last = not isinstance(axes, list) or axes[-1] in (-1, (x.rank or 0) - 1)
+    value = value / ops.Sqrt(
+        ops.ReduceMean(value**2 if is_last else value * value, axes, keep_dims=True) + epsilon
+    )
     value = converted(value, x.element_type)
     if scale is not None and (scale.constant is None or (scale.constant != 1).any()):
         value = value * scale

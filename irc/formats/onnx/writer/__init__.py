@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from irc.core.errors import IrcError
+from irc.core import VERSION
+from irc.core.errors import IrcError, UnsupportedError
 from irc.core.function import Function
 from irc.core.shape import PartialShape
 from irc.formats.files import replacing
@@ -103,23 +104,23 @@ def _encoded(function: Function, opset: int | None, location: str | None) -> tup
 
 def _drafted(function: Function, target: Target) -> Draft:
     importlib.import_module("irc.formats.onnx.emitters")  # They import this package.
-    if target.opset == target.source_opset:
-        main = Builder(function.name, target).build(function, len(function.parameters))
-        main.all_operations()
-        return main
-    from irc.formats.onnx.writer import schemas
+    is_converted = target.opset != target.source_opset
+    if is_converted:
+        from irc.formats.onnx.writer import schemas
 
-    schemas.check_opset(target.opset)
+        schemas.check_opset(target.opset)
     main = Builder(function.name, target).build(function, len(function.parameters))
-    for operation in main.all_operations():
-        schemas.check_types(operation, target.opset)
+    for operation in (operation for graph in main.graphs() for operation in graph.operations):
+        if operation.refusal:
+            raise UnsupportedError(operation.refusal)
+        if is_converted:
+            schemas.check_types(operation, target.opset)
+    main.sink_initializers()
     return main
 
 
 def _describe(model: ModelProto, function: Function, target: Target, restored: Sequence[NodeProto]) -> None:
-    from irc import __version__
-
-    info = _info(function) or origin.ModelInfo(producer_name="irc", producer_version=__version__)
+    info = _info(function) or origin.ModelInfo(producer_name="irc", producer_version=VERSION)
     needed = least_ir_version(target.opset)
     stored = info.get("ir_version", needed)
     model.ir_version = max(stored, 4 if target.opset == target.source_opset else needed)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from irc.core.element_type import Array
-from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.onnx.origin import Origin
@@ -101,16 +100,25 @@ class Draft:
             while len(operation.outputs) > operation.required and operation.outputs[-1] not in reached:
                 operation.outputs.pop()
 
+    def sink_initializers(self) -> None:
+        """Move each initializer into the innermost graph that holds all its readers."""
+        subgraphs = [graph for operation in self.operations for graph in operation.subgraphs]
+        if not subgraphs:
+            return
+        homes: dict[Slot | None, Draft] = {}
+        for graph in subgraphs:
+            for slot in graph.captures:
+                homes[slot] = self if slot in homes else graph
+        homes |= dict.fromkeys([*self.outputs, *(s for op in self.operations for s in op.inputs)], self)
+        stored, self.initializers = self.initializers, []
+        for slot in stored:
+            homes[slot].initializers.append(slot)
+        for graph in subgraphs:
+            graph.sink_initializers()
+
     def graphs(self) -> Iterator[Draft]:
         """This graph and all those within it, outer ones first."""
         yield self
         for operation in self.operations:
             for graph in operation.subgraphs:
                 yield from graph.graphs()
-
-    def all_operations(self) -> list[Operation]:
-        """Those of this graph and all within it. It is an error if one cannot be written."""
-        found = [operation for graph in self.graphs() for operation in graph.operations]
-        if refusal := next((operation.refusal for operation in found if operation.refusal), ""):
-            raise UnsupportedError(refusal)
-        return found

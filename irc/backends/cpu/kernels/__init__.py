@@ -4,10 +4,26 @@ A kernel is a frozen dataclass of the sizes that its weights fix, and runs as on
 other sizes and strides, counted in elements. `pack` writes weights into `packed_bytes` of zeroed memory.
 """
 
+from irc.backends.cpu.kernels.attention import Attention
 from irc.backends.cpu.kernels.choice import Convolution, convolution
 from irc.backends.cpu.kernels.epilogue import Epilogue
 from irc.backends.cpu.kernels.gemm import Gemm, IntegerGemm
+from irc.backends.cpu.kernels.lstm import Lstm
+from irc.backends.cpu.kernels.matmul import MatMul
+from irc.backends.cpu.kernels.pooling import Pooling
 from irc.backends.cpu.kernels.transposed import TransposedConvolution
 from irc.backends.cpu.kernels.window import Window
 
-__all__ = ["Convolution", "Epilogue", "Gemm", "IntegerGemm", "TransposedConvolution", "Window", "convolution"]
+__all__ = [
+    "Attention",
+    "Convolution",
+    "Epilogue",
+    "Gemm",
+    "IntegerGemm",
+    "Lstm",
+    "MatMul",
+    "Pooling",
+    "TransposedConvolution",
+    "Window",
+    "convolution",
+]

@@ -96,8 +96,8 @@ class Tile:
                 weights = b.variable(panel)
                 for offset, steps in runs():
                     sources = [b.opaque(row + offset) for row in rows]
-                    for k in b.range(0, steps * step, step):
-                        self._step([source + k for source in sources], weights.value, totals)
+                    for k in b.range(steps):
+                        self._step([source + k * step for source in sources], weights.value, totals)
                         weights.value += self.width
                         if stream is not None:
                             for line in range(self._prefetches(height)):
@@ -108,6 +108,31 @@ class Tile:
                     for index, total in enumerate(vectors):
                         (target(row) + index * lanes).store(total.value)
             yield first, end
+
+    def multiply_into(
+        self,
+        sums: Rows,
+        count: Index,
+        left: Rows,
+        depth: Index,
+        panel: Pointer,
+        *,
+        add: bool = False,
+        left_step: Index | None = None,
+        stream: Index | None = None,
+    ) -> None:
+        """Put a whole product in `sums`, or add it to them. They need MAX_TILE_ROWS rows of slack."""
+        for _ in self.multiply(
+            panel.b.value(count),
+            left,
+            lambda: [(0, depth)],
+            panel,
+            initial=sums if add else None,
+            sums=lambda first: Rows(sums(first), sums.stride),
+            left_step=left_step,
+            stream=stream,
+        ):
+            pass
 
     def _start(self, b: Builder, initial: Pointer | None) -> list[Variable[Value]]:
         zero = b.value(0, self.arithmetic.accumulator.vector(b.target.lanes))

@@ -64,14 +64,18 @@ class Panels:
         return aligned(4 * self.tile.width * (rows * chunked + MAX_TILE_ROWS + 1))
 
     def pack(self, out: Array, index: int, weights: Array, headers: Sequence[Array | None]) -> None:
-        """Write one set into zeroed bytes. `weights` is [..., elements, columns], in the inner axis's order.
+        self.pack_lazily(out, index, lambda columns: weights[..., columns], headers)
+
+    def pack_lazily(
+        self, out: Array, index: int, weights: Callable[[slice], Array], headers: Sequence[Array | None]
+    ) -> None:
+        """Write one set into zeroed bytes. `weights` gives some columns as [..., elements, columns].
 
         Each stretch of `elements` is padded to whole steps, as `stage` pads the left side.
         """
         arithmetic, tile = self.arithmetic, self.tile
         depth, header_words = arithmetic.depth, self.headers * tile.width
         panels = out[: self.size].view(np.float32).reshape(self.sets, self.per_set, self.panel_words)[index]
-        shape = (*weights.shape[:-2], ceil_div(weights.shape[-2], depth), tile.columns, depth)
         for panel, first in zip(panels, range(0, self.columns, tile.columns), strict=True):
             columns = slice(first, first + tile.columns)
             used = min(tile.columns, self.columns - first)
@@ -81,9 +85,11 @@ class Panels:
                 if header is not None:
                     words = row.view(np.int32) if header.dtype == np.int32 else row
                     words[:: tile.width // tile.columns][:used] = header[columns]
+            block = weights(columns)
+            shape = (*block.shape[:-2], ceil_div(block.shape[-2], depth), tile.columns, depth)
             body = panel[header_words:].view(arithmetic.weight).reshape(shape)
             for phase in range(depth):
-                part = weights[..., phase::depth, columns]
+                part = block[..., phase::depth, :]
                 body[..., : part.shape[-2], :used, phase] = arithmetic.encode(part)
 
     def locate(self, packed: Pointer, panel: Value) -> Pointer:
@@ -102,7 +108,7 @@ class Panels:
     ) -> Iterator[tuple[Value, Pointer]]:
         """Multiply `count` rows by a panel, and yield each row with its sums.
 
-        The sums start from the row `initial`, by default the first header. `prefetch(row)` comes a tile early.
+        Sums start from the row `initial`, or else the first header. `prefetch(row)` comes a tile early.
         """
         b, width, accumulator = count.b, self.tile.width, self.arithmetic.accumulator
         sums, initial = sums.cast(accumulator), (initial or panel).cast(accumulator)

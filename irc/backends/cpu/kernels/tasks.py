@@ -50,7 +50,7 @@ def unravel(index: Value, *sizes: Index) -> list[Value]:
 
 
 class Product(NamedTuple):
-    """The sizes that decide how `copies` products of equal shape are cut into blocks of rows and of panels."""
+    """The sizes that decide how `copies` equal products are cut into blocks of rows and of panels."""
 
     rows: int
     row_bytes: int

@@ -28,6 +28,13 @@ def unrolled_pieces(b: Builder, count: int, start: int = 0) -> Iterator[Piece]:
         yield Piece(offset, lanes, None if used == lanes else b.iota(i32, lanes) < used)
 
 
+def whole_pieces(b: Builder, count: int) -> list[Piece]:
+    """Cover a short row with vectors that all have the target's lanes."""
+    lanes = b.target.lanes
+    masks = [b.iota(i32, lanes) < count - at if count - at < lanes else None for at in range(0, count, lanes)]
+    return [Piece(index * lanes, lanes, mask) for index, mask in enumerate(masks)]
+
+
 def pieces(b: Builder, count: Index) -> Iterator[Piece]:
     """Cover a row with a loop of whole vectors, and then its end."""
     lanes = b.target.lanes

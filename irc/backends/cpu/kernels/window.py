@@ -1,8 +1,13 @@
 """The geometry of kernels that slide over images held as [batch, height, width, channels]."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from irc.backends.cpu.native import Builder, Value
+from irc.backends.cpu.kernels.tasks import ceil_div, share, task_count, unravel
+from irc.backends.cpu.native import Builder, Plan, Pointer, Value
+
+STRETCH = 128
+"""The most pixels of a row that make one item of work."""
 
 Pair = tuple[int, int]
 """A height and a width. One-dimensional data has the height 1."""
@@ -45,3 +50,40 @@ class Geometry(NamedTuple):
     @classmethod
     def take(cls, b: Builder) -> "Geometry":
         return cls(*b.integers(6))
+
+
+class Stretch(NamedTuple):
+    """A part of a row of outputs, and the rows of taps that fall inside the input."""
+
+    source: Pointer
+    """The image."""
+    first_pixel: Value
+    """The index among all output pixels of the first one in the row."""
+    top: Value
+    """The input row of the window's first row."""
+    taps: tuple[Value, Value]
+    columns: tuple[Value, Value]
+
+
+def plan_stretches(threads: int, batch: int, size: Pair, output: Pair, pads: Pair, work: int) -> Plan:
+    """Share an image's rows among tasks, for a kernel that does `work` for each pixel on its own."""
+    per_row = ceil_div(output[1], STRETCH)
+    items = batch * output[0] * per_row
+    tasks = task_count(threads, items, min(output[1], STRETCH) * work)
+    return Plan((*size, *output, *pads, tasks, items, per_row), tasks)
+
+
+def stretches(source: Pointer, stride: Value, window: Window, geometry: Geometry) -> Iterator[Stretch]:
+    """Loop over a task of `plan_stretches`, whose geometry has been taken."""
+    b = source.b
+    tasks, items, per_row = b.integers(3)
+    for item in b.range(*share(b.task, tasks, items)):
+        image, y, part = unravel(item, geometry.output_height, per_row)
+        top = y * window.strides[0] - geometry.top
+        yield Stretch(
+            source + image * geometry.height * geometry.width * stride,
+            (image * geometry.output_height + y) * geometry.output_width,
+            top,
+            window.inside(0, top, geometry.height),
+            (part * STRETCH, ((part + 1) * STRETCH).at_most(geometry.output_width)),
+        )

@@ -1,6 +1,7 @@
 """Run one kernel with every array against a page that faults."""
 
 import ctypes
+import math
 import mmap
 from dataclasses import dataclass
 
@@ -13,10 +14,8 @@ LIBC = ctypes.CDLL(None)
 
 
 def runnable(*names):
-    marks = lambda name: pytest.mark.skipif(not named_target(name).runs_here, reason=f"no {name} here")  # noqa: E731
-    return pytest.mark.parametrize(
-        "target", [pytest.param(named_target(n), id=n, marks=marks(n)) for n in names]
-    )
+    targets = [pytest.param(named_target(name), id=name) for name in names if named_target(name).runs_here]
+    return pytest.mark.parametrize("target", targets)
 
 
 every_width = runnable("avx512", "avx2", "aarch64")
@@ -44,9 +43,7 @@ def run(kernel, plan, *arrays, threads=2):
     for at_end, count in ((False, threads), (True, 1)):
         copies = [guarded(array, at_end) for array in arrays]
         stride = aligned(plan.scratch)
-        scratch = guarded(
-            np.full(stride * count, 0xFF, np.uint8), at_end
-        )  # NaN, should it be read unwritten.
+        scratch = guarded(np.full(stride * count, 0xFF, np.uint8), at_end)  # NaN until written.
         bases = np.array([address_of(copy) for copy in copies])
         assert Table(words, 1, count, address_of(scratch), stride).run(address_of(bases)) is None
         outcomes.append(copies)
@@ -72,6 +69,13 @@ def blank(*shape):
 def widened(array, extra):
     """`array` with NaN after each row, for a kernel that is given strides."""
     return np.concatenate([array, blank(*array.shape[:-1], extra)], axis=-1)
+
+
+def leading_strides(array):
+    """The strides, in elements, of a dense array's axes but the last. An axis of one entry broadcasts."""
+    return tuple(
+        math.prod(array.shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(array.shape[:-1])
+    )
 
 
 def assert_close(actual, expected, tolerance=5e-6):

@@ -1,8 +1,12 @@
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
-from irc.backends.cpu.kernels import TransposedConvolution, Window
+from irc.backends.cpu.kernels import Pooling, TransposedConvolution, Window, convolution
+from irc.backends.cpu.kernels.depthwise import DepthwiseConvolution
 from irc.backends.cpu.kernels.direct import DirectConvolution
+from irc.backends.cpu.kernels.winograd import WinogradConvolution
 from tests.backends.cpu.kernels.harness import (
     Residual,
     assert_close,
@@ -37,19 +41,17 @@ def grouped_product(x, matrices):
     return np.concatenate([part @ matrix for part, matrix in zip(parts, matrices, strict=True)], axis=-1)
 
 
-def convolve(kernel, x, weights, output, pads):
-    result = np.zeros((len(x), *output, kernel.outputs))
-    for tap, points, under in taps(kernel.window, x.shape[1:3], output, pads):
-        result[points] += grouped_product(
-            x[under], [w.T for w in np.split(weights[..., *tap], kernel.groups)]
-        )
+def convolve(layer, x, weights, output, pads):
+    result = np.zeros((len(x), *output, layer.outputs))
+    for tap, points, under in taps(layer.window, x.shape[1:3], output, pads):
+        result[points] += grouped_product(x[under], [w.T for w in np.split(weights[..., *tap], layer.groups)])
     return result
 
 
-def convolve_transposed(kernel, x, weights, output, pads):
-    result = np.zeros((len(x), *output, kernel.outputs))
-    for tap, points, under in taps(kernel.window, output, x.shape[1:3], pads):
-        result[under] += grouped_product(x[points], np.split(weights[..., *tap], kernel.groups))
+def convolve_transposed(layer, x, weights, output, pads):
+    result = np.zeros((len(x), *output, layer.outputs))
+    for tap, points, under in taps(layer.window, output, x.shape[1:3], pads):
+        result[under] += grouped_product(x[points], np.split(weights[..., *tap], layer.groups))
     return result
 
 
@@ -72,17 +74,25 @@ def geometries(rng, window, transposed=False):
         yield batch, size, tuple(max(1, int(n)) for n in output), tuple(pads.tolist())
 
 
-def check(kernel, tolerance=5e-6):
-    rng = np.random.default_rng(kernel.channels)
+class Layer(NamedTuple):
+    channels: int
+    outputs: int
+    window: Window
+    groups: int = 1
+
+
+def check(kernel, layer=None, tolerance=5e-6):
+    layer = layer or kernel
+    rng = np.random.default_rng(layer.channels)
     transposed = isinstance(kernel, TransposedConvolution)
-    sides = (kernel.channels, kernel.outputs)[:: 1 if transposed else -1]
-    weights = floats(rng, sides[0], sides[1] // kernel.groups, *kernel.window.kernel)
-    bias, reference = floats(rng, kernel.outputs), convolve_transposed if transposed else convolve
+    sides = (layer.channels, layer.outputs)[:: 1 if transposed else -1]
+    weights = floats(rng, sides[0], sides[1] // layer.groups, *layer.window.kernel)
+    bias, reference = floats(rng, layer.outputs), convolve_transposed if transposed else convolve
     constant = packed(kernel, weights, bias)
-    for index, (batch, size, output, pads) in enumerate(geometries(rng, kernel.window, transposed)):
-        x, extra = floats(rng, batch, *size, kernel.channels), index % 2
-        operands, expected = Residual.sample(rng, reference(kernel, x, weights, output, pads) + bias)
-        strides = (kernel.channels + extra, kernel.outputs + extra, kernel.outputs)
+    for index, (batch, size, output, pads) in enumerate(geometries(rng, layer.window, transposed)):
+        x, extra = floats(rng, batch, *size, layer.channels), index % 2
+        operands, expected = Residual.sample(rng, reference(layer, x, weights, output, pads) + bias)
+        strides = (layer.channels + extra, layer.outputs + extra, layer.outputs)
         plan = kernel.plan(2, batch, size, output, pads, strides if extra else None)
         result = run(
             kernel, plan, widened(x, extra), constant, widened(blank(*expected.shape), extra), *operands
@@ -126,3 +136,46 @@ def test_direct_in_bf16(target):
 )
 def test_transposed(target, channels, outputs, window, groups):
     check(TransposedConvolution(target, channels, outputs, window, groups, Residual()))
+
+
+@every_width
+@pytest.mark.parametrize(
+    ("channels", "window"),
+    [(35, Window((3, 3))), (16, Window((5, 5), (2, 2))), (3, Window((2, 11), (1, 3), (3, 2)))],
+)
+def test_depthwise(target, channels, window):
+    kernel = convolution(target, channels, channels, window, channels, Residual())
+    assert isinstance(kernel, DepthwiseConvolution)
+    check(kernel, Layer(channels, channels, window, channels))
+
+
+@every_width
+@pytest.mark.parametrize(("channels", "outputs", "pixels", "size"), [(19, 100, 56 * 56, 4), (32, 21, 49, 2)])
+def test_winograd(target, channels, outputs, pixels, size):
+    layer = Layer(channels, outputs, Window((3, 3)))
+    kernel = convolution(target, *layer, Residual(), pixels=pixels)
+    assert isinstance(kernel, WinogradConvolution) and kernel.size == size
+    assert isinstance(convolution(target, *layer, winograd=False, pixels=pixels), DirectConvolution)
+    check(kernel, layer)
+
+
+@every_width
+@pytest.mark.parametrize("mode", ["max", "average", "average_with_pads"])
+def test_pooling(target, mode):
+    rng, window, channels = np.random.default_rng(0), Window((3, 2), (2, 1), (1, 2)), 83
+    kernel = Pooling(target, channels, window, mode)
+    for batch, size, output, pads in geometries(rng, window):
+        x = floats(rng, batch, *size, channels)
+        x.flat[::101] = np.nan
+        expected = np.full((batch, *output, channels), -np.inf if mode == "max" else 0.0)
+        counts = np.zeros((1, *output, 1))
+        for _, points, under in taps(window, size, output, pads):
+            expected[points] = (np.maximum if mode == "max" else np.add)(expected[points], x[under])
+        padded = (np.add(size, pads) + 1, output, (0, 0))
+        for _, points, _ in taps(window, *(padded if mode == "average_with_pads" else (size, output, pads))):
+            counts[points] += 1
+        with np.errstate(invalid="ignore"):
+            expected /= 1 if mode == "max" else counts
+        plan = kernel.plan(2, batch, size, output, pads, (channels + 1, channels + 2), (1, 1))
+        result = run(kernel, plan, widened(x, 1), blank(batch, *output, channels + 2))[1]
+        assert_close(result, widened(expected, 2))

@@ -2,13 +2,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from irc.backends.cpu.kernels import Gemm, IntegerGemm
+from irc.backends.cpu.kernels import Gemm, IntegerGemm, MatMul
 from tests.backends.cpu.kernels.harness import (
     Residual,
     assert_close,
     blank,
     every_width,
     floats,
+    leading_strides,
     packed,
     run,
     runnable,
@@ -79,3 +80,23 @@ def test_integer_gemm_is_exact(target, depth, columns, dtype, symmetric, dequant
             assert_close(result, exact * scales * scale + bias)
         else:
             np.testing.assert_array_equal(result, exact)
+
+
+@every_width
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_matmul(target, transpose_b):
+    rng, kernel = np.random.default_rng(0), MatMul(target, transpose_b)
+    for rows, depth, columns in [
+        (1, 1, 1),
+        (0, 3, 4),
+        (5, 0, 4),
+        (3, 4, 0),
+        (7, 33, 65),
+        (401, 9, 17),
+        (9, 1100, 70),
+    ]:
+        a, b = floats(rng, 2, 1, rows, depth), floats(rng, 1, 3, depth, columns)
+        stored = widened(b.mT if transpose_b else b, 1).copy()
+        out = blank(2, 3, rows, columns + 1)
+        plan = kernel.plan(2, (2, 3), rows, depth, columns, *map(leading_strides, (a, stored, out)))
+        assert_close(run(kernel, plan, a, stored, out)[2], widened(a.astype(float) @ b, 1))

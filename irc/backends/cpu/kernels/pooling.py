@@ -1,0 +1,80 @@
+"""Maximum and average pooling."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from irc.backends.cpu.kernels.epilogue import Destination, Strides, row_strides
+from irc.backends.cpu.kernels.tasks import ceil_div
+from irc.backends.cpu.kernels.vectors import unrolled_pieces
+from irc.backends.cpu.kernels.window import Geometry, Pair, Window, plan_stretches, stretches
+from irc.backends.cpu.native import Builder, Index, Plan, Target, Value, f32
+
+VECTORS = 4
+"""How many vectors of channels go through a window together."""
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """Its pointers are (x, output). A maximum keeps NaN. An empty window gives -inf, or NaN on average."""
+
+    target: Target
+    channels: int
+    window: Window
+    mode: Literal["max", "average", "average_with_pads"]
+
+    def plan(
+        self,
+        threads: int,
+        batch: int,
+        size: Pair,
+        output: Pair,
+        pads: Pair,
+        strides: Strides = None,
+        pads_end: Pair = (0, 0),
+    ) -> Plan:
+        """An average with pads counts the taps inside the input and its pads, and none beyond `pads_end`."""
+        work = 3 * self.window.taps * ceil_div(self.channels, self.target.lanes)
+        plan = plan_stretches(threads, batch, size, output, pads, work)
+        strides = row_strides(strides, None, self.channels, self.channels)
+        return plan._replace(integers=(*strides, *pads_end, *plan.integers))
+
+    def emit(self, b: Builder) -> None:
+        source, destination = b.pointer(f32), Destination(b.pointer(f32), None)
+        (bottom, right), geometry = b.integers(2), Geometry.take(b)
+        window, stride, chunk = self.window, destination.input_stride, VECTORS * b.target.lanes
+
+        def counted(axis: int, start: Value, size: Value, before: Value, after: Value) -> Value:
+            if self.mode == "average_with_pads":
+                start, size = start + before, before + size + after
+            first, end = window.inside(axis, start, size)
+            return end - first
+
+        def pool(channel: Index, count: int) -> None:
+            parts = list(unrolled_pieces(b, count))
+            neutral = -math.inf if self.mode == "max" else 0.0
+            totals = [b.variable(b.value(neutral, f32.vector(part.lanes))) for part in parts]
+            for row in b.range(*stretch.taps):
+                start = (stretch.top + row * window.dilations[0]) * geometry.width + left
+                for column in b.range(*columns):
+                    pixel = stretch.source + (start + column * window.dilations[1]) * stride + channel
+                    for part, total in zip(parts, totals, strict=True):
+                        value = part.load(pixel)
+                        total.value = (
+                            total.value.maximum(value) if self.mode == "max" else total.value + value
+                        )
+            for part, total in zip(parts, totals, strict=True):
+                result = total.value if self.mode == "max" else total.value / taps.cast(f32)
+                destination.write(stretch.first_pixel + x, channel, part, result)
+
+        for stretch in stretches(source, stride, window, geometry):
+            rows = counted(0, stretch.top, geometry.height, geometry.top, bottom)
+            for x in b.range(*stretch.columns):
+                left = x * window.strides[1] - geometry.left
+                columns = window.inside(1, left, geometry.width)
+                taps = rows * counted(1, left, geometry.width, geometry.left, right)
+                whole = self.channels - self.channels % chunk
+                for channel in b.range(0, whole, chunk) if whole else ():
+                    pool(channel, chunk)
+                if whole < self.channels:
+                    pool(whole, self.channels - whole)

@@ -2,7 +2,7 @@
 
 import gc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,36 +18,26 @@ from irc.backends.cpu.steps import Branch, Program
 from irc.backends.cpu.terms import Buffer
 from irc.core.element_type import Array
 from irc.core.function import Function
+from irc.core.node import Node
 from irc.core.terminals import Constant
 
 _WORTH_COLLECTING = 8 << 20
 
 
 class Compiled:
-    def __init__(self, function: Function, options: Options) -> None:
-        graph = prepared(function, options.level)
-        for weights in _weights(function):
-            release_pages(weights)
-            break
-        self.program, slots = lower(graph, options)
-        size = sum(weights.nbytes for weights in _weights(graph))
-        del graph
-        numbers = itertools.count(slots, 2)
-        schedule(self.program, options.target, numbers)
-        if size > _WORTH_COLLECTING:
-            gc.collect()  # The graph is a cycle, and would keep each folded weight alive beside its packed form.
-        self.linker = Linker(options)
-        self._routine = Routine(self.program, self.linker)
-        self._frame: list[Any] = [None] * next(numbers)
-        self._bases = FIRST_ARRAY
-        for program in self.program.programs():
-            for buffer in (*program.results, *(buffer for step in program.steps for buffer in step.reads)):
-                if buffer.constant is not None and buffer.slot is not None:
-                    self._frame[buffer.slot : buffer.slot + 2] = buffer.constant, buffer.constant.shape
-            self._bases = max(
-                [self._bases, *(FIRST_ARRAY + len(s.reads) + len(s.writes) for s in program.steps)]
-            )
-        self._borrowed = [at for at, is_own in enumerate(_own_results(self.program)) if not is_own]
+    """A linked program with its code and weights."""
+
+    def __init__(self, program: Program, slots: int, options: Options) -> None:
+        self.program, self.linker = program, Linker(options)
+        self._routine = Routine(program, self.linker)
+        self._frame: list[Any] = [None] * slots
+        steps = [step for part in program.programs() for step in part.steps]
+        results = [buffer for part in program.programs() for buffer in part.results]
+        for buffer in (*results, *(buffer for step in steps for buffer in step.reads)):
+            if buffer.constant is not None and buffer.slot is not None:
+                self._frame[buffer.slot : buffer.slot + 2] = buffer.constant, buffer.constant.shape
+        self._bases = FIRST_ARRAY + max((len(step.reads) + len(step.writes) for step in steps), default=0)
+        self._borrowed = [at for at, is_own in enumerate(_own_results(program)) if not is_own]
         self._idle: list[Context] = []
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
@@ -70,9 +60,30 @@ class Compiled:
         return profile
 
 
-def _weights(function: Function) -> list[Array]:
-    nodes = (node for part in function.functions() for node in part.ordered_ops())
-    return [node.value for node in nodes if isinstance(node, Constant) and node.value.size > 1024]
+def compiled(function: Function, options: Options, *, needs_ranks: bool = False) -> Compiled | None:
+    """With `needs_ranks`, None where a rank is unknown and knowing more of the inputs might tell it."""
+    graph = prepared(function, options.level)
+    if needs_ranks and not all(parameter.shape.is_static for parameter in graph.parameters):
+        if any(value.rank is None for node in _nodes(graph) if node.outputs for value in node.inputs):
+            return None
+    if (largest := max(_weights(function), key=np.size, default=None)) is not None:
+        release_pages(largest)  # Folding has touched them.
+    program, slots = lower(graph, options)
+    size = sum(array.nbytes for array in _weights(graph))
+    del graph
+    numbers = itertools.count(slots, 2)
+    schedule(program, options.target, numbers)
+    if size > _WORTH_COLLECTING:
+        gc.collect()  # A graph is a cycle, and would keep each folded weight beside its packed form.
+    return Compiled(program, next(numbers), options)
+
+
+def _nodes(function: Function) -> Iterator[Node]:
+    return (node for part in function.functions() for node in part.ordered_ops())
+
+
+def _weights(function: Function) -> Iterator[Array]:
+    return (node.value for node in _nodes(function) if isinstance(node, Constant))
 
 
 def _own_results(program: Program) -> list[bool]:
@@ -84,5 +95,5 @@ def _own_results(program: Program) -> list[bool]:
         elif isinstance(step, Branch):
             columns = zip(step.outputs, *map(_own_results, step.bodies), strict=True)
             fresh.update(buffer for buffer, *own in columns if all(own))
-    results = list(program.results)
-    return [buffer in fresh and results.index(buffer) == at for at, buffer in enumerate(results)]
+    first = {buffer: at for at, buffer in reversed(list(enumerate(program.results)))}
+    return [buffer in fresh and first[buffer] == at for at, buffer in enumerate(program.results)]

@@ -19,7 +19,7 @@ class Variable(Symbol):
     __slots__ = ("axis", "slot")
 
     def __init__(self, slot: int, axis: int, high: float) -> None:
-        super().__init__(f"s{slot // 2}_{axis}", 0, high)
+        super().__init__(f"a{slot // 2}_{axis}", 0, high)
         self.slot, self.axis = slot, axis
 
 

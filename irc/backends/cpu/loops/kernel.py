@@ -19,6 +19,7 @@ TASK_WORK = 24_000
 """The least work for a task of its own, in instructions times elements of a vectorised loop."""
 TASKS_PER_THREAD = 4
 _UNSPLIT_ELEMENTS = 2048
+_UNROLLED_INSTRUCTIONS = 48
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,9 @@ class _Emitter:
         b, (first, end) = self.b, self.bounds[axis]
         lanes = self.kernel.lanes if axis == self.kernel.vector_axis else 1
         extent = self.kernel.extents[axis]
-        if lanes == 1 or (extent is not None and extent % lanes == 0):
+        if lanes == 1 and axis == self.kernel.vector_axis and isinstance(end, int) and self._unrolls(end):
+            yield from ((b.value(position), None) for position in range(end))
+        elif lanes == 1 or (extent is not None and extent % lanes == 0):
             yield from ((position, None) for position in b.range(first, end, lanes))
         elif isinstance(end, int):
             whole = end // lanes * lanes
@@ -177,6 +180,9 @@ class _Emitter:
             yield from ((position, None) for position in b.range(first, whole_end, lanes))
             with b.when(whole_end < end):
                 yield whole_end, b.first_lanes(end - whole_end, lanes)
+
+    def _unrolls(self, count: int) -> bool:
+        return not self.kernel.rows and count * len(self.code) <= _UNROLLED_INSTRUCTIONS
 
     def _reduce(self, first: int, scope: _Scope) -> None:
         """One pass over the rows, for `first` and any other reduction of the same value."""

@@ -27,10 +27,6 @@ _MOST_LABELS = 32
 
 
 class Driver(Lowerer):
-    def __init__(self, unit: Unit, symbols: dict[Symbol, Size]) -> None:
-        super().__init__(unit, symbols)
-        self._fused: dict[Output, tuple[Label, ...]] = {}
-
     def program(self, function: Function, given: Sequence[Buffer | None] = ()) -> Program:
         """Lower a Function. `given` has, for its last Parameters, arrays that the owner already holds."""
         values = [parameter.output() for parameter in function.parameters]
@@ -50,7 +46,7 @@ class Driver(Lowerer):
         self._lower_all(function.ordered_ops(), [])
         results = []
         for result in function.results:
-            self.labels = self._fused.get(result.value, ())
+            self.labels = self._work_in(result.value)
             results.append(self.array(result.value))
         return Program(parameters, self.steps, results)
 
@@ -79,7 +75,7 @@ class Driver(Lowerer):
 
     def _lower(self, node: Node, shared: set[Output]) -> None:
         outer = self.labels
-        earlier = [label for source in node.inputs for label in self._fused.get(source, ())]
+        earlier = [label for source in node.inputs for label in self._work_in(source)]
         own = outer[-1] if node.function is None else Label.of(node)
         self.labels = (*tuple(dict.fromkeys(earlier))[-_MOST_LABELS:], own)
         is_done = node.is_pure and all(v in self.tensors or self.is_known(v) for v in node.outputs)
@@ -97,8 +93,11 @@ class Driver(Lowerer):
                 if is_shared or tensor.term.weight > _HEAVIEST_TERM:
                     self.tensors[output] = self.view(tensor)
                 else:
-                    self._fused[output] = self.labels
+                    self.fused[tensor] = self.labels
         self.labels = outer
+
+    def _work_in(self, value: Output) -> tuple[Label, ...]:
+        return self.fused.get(self.tensors[value], ()) if value in self.tensors else ()
 
     def _compute(self, node: Node) -> None:
         if type(node) is If:

@@ -76,6 +76,8 @@ class Lowerer:
         self.labels: tuple[Label, ...] = ()
         """The node at hand, after those that are fused into it."""
         self.tensors: dict[Output, Tensor] = {}
+        self.fused: dict[Tensor, tuple[Label, ...]] = {}
+        """For each lazy value, the nodes whose work it holds."""
         self.arrays: dict[Output, Buffer] = {}
         self.users: dict[Output, list[Node]] = {}
         self.wanted: set[Output] = set()
@@ -244,8 +246,16 @@ class Lowerer:
             order = natural
         key = tensor, dense_strides(tensor.shape, order)
         if key not in self._copies:
-            self._copies[key] = self.store(self.allocate(tensor.type, tensor.shape, order), tensor.term)
+            self._copies[key] = self._copy(tensor, order)
         return self._copies[key]
+
+    def _copy(self, tensor: Tensor, order: Order | None = None) -> Tensor:
+        """Store a tensor. If it is an earlier node's result, that node's work is then done."""
+        copy = self.store(self.allocate(tensor.type, tensor.shape, order), tensor.term)
+        if done := self.fused.get(tensor):
+            self.steps[-1].labels = done
+            self.labels = (*(label for label in self.labels[:-1] if label not in done), *self.labels[-1:])
+        return copy
 
     def array(self, value: Output) -> Buffer:
         """A value as a numpy array."""
@@ -267,7 +277,7 @@ class Lowerer:
             and product(tensor.shape) == product(tensor.buffer.shape)
         )
         if not is_whole:
-            tensor = self.store(self.allocate(tensor.type, tensor.shape), tensor.term)
+            tensor = self._copy(tensor)
         self._owned.remove(tensor.buffer)
         tensor.buffer.shape, tensor.buffer.slot = tensor.shape, next(self.unit.slots)
         return tensor.buffer

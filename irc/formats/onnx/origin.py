@@ -38,7 +38,7 @@ class ModelInfo(TypedDict, total=False):
     model_version: int
     doc_string: str
     metadata_props: dict[str, str]
-    """Without `BOUNDS_PROPERTY`."""
+    """Without irc's own properties, which the writer makes anew."""
     graph_doc_string: str
     graph_metadata_props: dict[str, str]
     functions: list[str]

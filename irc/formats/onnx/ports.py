@@ -11,22 +11,22 @@ from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
 from irc.core.terminals import Parameter, Result
 from irc.formats.onnx import origin, types
-from irc.formats.onnx.protos import NodeProto, TypeProto, ValueInfoProto
+from irc.formats.onnx.protos import NodeProto, TypeProto, ValueInfoProto, text
 
 _ANONYMOUS = ("", "?", "-1")
 
 
 def opset_versions(imports: Iterable[Any]) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+    return {"" if entry.domain == "ai.onnx" else text(entry.domain): entry.version for entry in imports}
 
 
 def properties(entries: Iterable[Any]) -> dict[str, str]:
-    return {entry.key: entry.value for entry in entries}
+    return {text(entry.key): text(entry.value) for entry in entries}
 
 
 def notes(message: NodeProto | ValueInfoProto) -> dict[str, Any]:
     """A `NodeInfo`."""
-    found = {"doc_string": message.doc_string, "metadata_props": properties(message.metadata_props)}
+    found = {"doc_string": text(message.doc_string), "metadata_props": properties(message.metadata_props)}
     if isinstance(message, ValueInfoProto) and not _is_plain_tensor(message.type):
         found["type"] = origin.encode(message.type)
     return {key: value for key, value in found.items() if value}
@@ -45,11 +45,10 @@ def stored_shape(proto: TypeProto, sizes: Mapping[str, Dimension], *, any_name: 
     def size(dim: Any) -> Dimension:
         if dim.HasField("dim_value"):
             return sym(dim.dim_value) if dim.dim_value >= 0 else UNKNOWN_SIZE
-        if dim.dim_param in sizes:
-            return sizes[dim.dim_param]
-        return (
-            Dimension.symbol(dim.dim_param) if any_name and dim.dim_param not in _ANONYMOUS else UNKNOWN_SIZE
-        )
+        name = text(dim.dim_param)
+        if name in sizes:
+            return sizes[name]
+        return Dimension.symbol(name) if any_name and name not in _ANONYMOUS else UNKNOWN_SIZE
 
     return PartialShape(map(size, proto.tensor_type.shape.dim))
 
@@ -57,7 +56,7 @@ def stored_shape(proto: TypeProto, sizes: Mapping[str, Dimension], *, any_name: 
 def input_shapes(inputs: Sequence[ValueInfoProto], bounds: str, *, shared: bool) -> list[PartialShape]:
     """The declared shapes, within the ranges that the text of `BOUNDS_PROPERTY` gives them."""
     try:
-        ranges = {name: PartialShape(text) for name, text in json.loads(bounds or "{}").items()}
+        ranges = {name: PartialShape(spec) for name, spec in json.loads(bounds or "{}").items()}
     except (ValueError, TypeError, AttributeError, RecursionError, IrcError) as error:
         raise IrcError(f"the property {origin.BOUNDS_PROPERTY} is damaged: {error}") from None
     shapes = []
@@ -110,7 +109,7 @@ def parameter(port: ValueInfoProto, shape: PartialShape, default: Array | None) 
     kind = types.value_type(port.type)
     if kind is dynamic and default is not None:
         kind = ElementType.of(default.dtype)
-    node = Parameter(kind, shape, default, name=port.name)
+    node = Parameter(kind, shape, default, name=text(port.name))
     if found := notes(port):
         node.metadata[origin.KEY] = found
     return node
@@ -118,7 +117,7 @@ def parameter(port: ValueInfoProto, shape: PartialShape, default: Array | None) 
 
 def result(port: ValueInfoProto, value: Output, sizes: Mapping[str, Dimension]) -> Result:
     declared = stored_shape(port.type, sizes, any_name=True)
-    node = Result(value, None if declared.rank is None else declared, name=port.name)
+    node = Result(value, None if declared.rank is None else declared, name=text(port.name))
     if found := notes(port):
         node.metadata[origin.KEY] = found
     if value.element_type is dynamic and port.type.ByteSize():

@@ -21,6 +21,7 @@ __all__ = [
     "TypeProto",
     "ValueInfoProto",
     "subgraphs",
+    "text",
 ]
 
 
@@ -60,3 +61,8 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
+
+
+def text(field: str | bytes) -> str:
+    """A string field as text. Protobuf hands over one that is not UTF-8 as bytes."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")

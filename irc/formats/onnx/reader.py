@@ -10,10 +10,10 @@ from irc.core.element_type import Array
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.core.interface import unify_symbols
-from irc.formats.onnx import model_file, origin, ports
+from irc.formats.onnx import model_file, origin, ports, stamp
 from irc.formats.onnx.context import Context
 from irc.formats.onnx.functions import check_calls
-from irc.formats.onnx.protos import GraphProto, ModelProto
+from irc.formats.onnx.protos import GraphProto, ModelProto, text
 from irc.formats.onnx.scope import Scope
 from irc.formats.onnx.tensors import TensorStore
 
@@ -64,21 +64,22 @@ def _converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dime
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     check_calls(functions)
 
+    properties = ports.properties(model.metadata_props)
+    bounds, tensors.stamp = properties.pop(origin.BOUNDS_PROPERTY, ""), properties.pop(stamp.PROPERTY, None)
     defaults = _defaults(graph, tensors)
     is_frozen = freeze or model.ir_version < _FIRST_IR_WITH_OVERRIDES
     inputs = [port for port in graph.input if not (is_frozen and port.name in defaults)]
-    bounds = ports.properties(model.metadata_props).get(origin.BOUNDS_PROPERTY, "")
     shapes = unify_symbols(ports.input_shapes(inputs, bounds, shared=share_dimensions))
     parameters = [ports.parameter(p, s, defaults.get(p.name)) for p, s in zip(inputs, shapes, strict=True)]
 
     sizes = ports.named_sizes(shapes)
     scope = Scope(Context(tensors, opsets, functions, sizes if share_dimensions else {}))
-    for parameter in parameters:
-        scope.define(parameter.name, parameter.output())
+    for port, parameter in zip(inputs, parameters, strict=True):
+        scope.define(port.name, parameter.output())
     values = scope.convert_graph(graph)
     results = [ports.result(port, value, sizes) for port, value in zip(graph.output, values, strict=True)]
-    function = Function(results, parameters, graph.name or "main")
-    function.metadata[origin.KEY] = _model_info(model, tensors)
+    function = Function(results, parameters, text(graph.name) or "main")
+    function.metadata[origin.KEY] = _model_info(model, properties, tensors)
     return function
 
 
@@ -90,7 +91,7 @@ def _defaults(graph: GraphProto, tensors: TensorStore) -> dict[str, Array]:
     }
 
 
-def _model_info(model: ModelProto, tensors: TensorStore) -> dict[str, Any]:
+def _model_info(model: ModelProto, properties: dict[str, str], tensors: TensorStore) -> dict[str, Any]:
     """A `ModelInfo`."""
     functions = ModelProto(functions=model.functions).functions
     for node in (node for function in functions for node in function.node):
@@ -98,13 +99,13 @@ def _model_info(model: ModelProto, tensors: TensorStore) -> dict[str, Any]:
     rest = ModelProto(training_info=model.training_info, configuration=model.configuration)
     if model.graph.quantization_annotation:
         rest.graph.quantization_annotation.extend(model.graph.quantization_annotation)
-    properties = ports.properties(model.metadata_props)
-    properties.pop(origin.BOUNDS_PROPERTY, None)
-    plain = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
-    info = {name: getattr(model, name) for name in plain} | {
+    texts = ("producer_name", "producer_version", "domain", "doc_string")
+    info = {name: text(getattr(model, name)) for name in texts} | {
+        "ir_version": model.ir_version,
+        "model_version": model.model_version,
         "opsets": ports.opset_versions(model.opset_import),
         "metadata_props": properties,
-        "graph_doc_string": model.graph.doc_string,
+        "graph_doc_string": text(model.graph.doc_string),
         "graph_metadata_props": ports.properties(model.graph.metadata_props),
         "functions": [origin.encode(function) for function in functions],
         "external_data": tensors.has_external_data,

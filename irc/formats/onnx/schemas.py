@@ -71,8 +71,8 @@ def output_types(
     types = {name: _type_of(value) for name, value in zip(node.input, inputs, strict=False) if name}
     if schema is None:
         return {}
-    imports = [onnx.helper.make_opsetid(*item) for item in opsets.items()]
     try:
+        imports = [onnx.helper.make_opsetid(*item) for item in opsets.items()]
         return onnx.shape_inference.infer_node_outputs(schema, node, types, opset_imports=imports)
     except Exception:  # Inference is a courtesy here; the node passes through without it.
         return {}

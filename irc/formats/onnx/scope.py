@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 from irc.core.errors import IrcError
 from irc.core.output import Output
@@ -11,7 +12,7 @@ from irc.core.terminals import Constant
 from irc.formats.onnx import origin, ports, types
 from irc.formats.onnx.context import Context
 from irc.formats.onnx.converters import Items
-from irc.formats.onnx.protos import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto
+from irc.formats.onnx.protos import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, text
 from irc.formats.onnx.translation import Translation
 
 _LONGEST_SHARED_CONSTANT = 128
@@ -37,7 +38,7 @@ class Scope:
             raise IrcError(f'the value "{name}" is defined twice')
         self._values[name] = value
         if not is_alias:
-            value.names += (name,)
+            value.names += (text(name),)
 
     @cached_property
     def stored_types(self) -> dict[str, TypeProto]:
@@ -85,7 +86,7 @@ class Scope:
             self, NodeProto(op_type="Constant", output=[tensor.name], attribute=[value]), [], {}
         ).outputs()[0]
 
-    def _add(self, node: NodeProto) -> str | None:
+    def _add(self, node: NodeProto) -> Any:
         """Translate `node`, or give the name of an input that is not defined yet."""
         # Exporters repeat the same few small constants thousands of times.
         key = _constant_key(node)
@@ -96,7 +97,7 @@ class Scope:
             inputs = [self._value(name) if name else None for name in node.input]
             captures = {name: self._value(name) for name in origin.free_names(node)} if node.attribute else {}
         except KeyError as error:
-            return str(error.args[0])
+            return error.args[0]
         names = [name for name in node.output if name]
         try:
             outputs = Translation(self, node, inputs, captures).outputs()
@@ -106,8 +107,8 @@ class Scope:
             error.args = (f"{_label(node)}: {_without_anonymous_node(str(error))}",)
             raise
         if outputs and not (last := outputs[0].node).name and outputs[0] not in inputs:
-            last.name = node.name
-            last.provenance = last.name or names[0]
+            last.name = text(node.name)
+            last.provenance = last.name or text(names[0])
             if node.doc_string or node.metadata_props:
                 last.metadata[origin.KEY] = ports.notes(node)
         if key and outputs:

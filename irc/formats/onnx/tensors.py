@@ -9,7 +9,7 @@ from irc.core import element_type as et
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.limits import MAX_RANK
-from irc.formats.onnx import model_file
+from irc.formats.onnx import model_file, stamp
 from irc.formats.onnx.protos import NodeProto, SparseTensorProto, TensorProto, subgraphs
 from irc.formats.onnx.types import element_type
 
@@ -35,6 +35,8 @@ class TensorStore:
         self, folder: Path | None, data: memoryview | None = None, real_folder: Path | None = None
     ) -> None:
         self._folder, self._data, self._real_folder = folder, data, real_folder
+        self.stamp: str | None = None
+        """What the model says its data file ends with."""
         self._files: dict[str, memoryview] = {}
 
     @property
@@ -106,6 +108,8 @@ class TensorStore:
         place = f'the data file "{location}" of tensor "{tensor.name}"'
         if location not in self._files:
             self._files[location] = self._open(location, place)
+            if stamp.is_foreign(self._files[location], self.stamp):
+                raise IrcError(f"{place} belongs to another model")
         data = self._files[location]
         numbers = [entries.get(key, "0") for key in ("offset", "length")]
         if not all(text.isascii() and text.isdigit() and len(text) < 20 for text in numbers):

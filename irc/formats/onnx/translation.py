@@ -17,7 +17,7 @@ from irc.core.output import Output
 from irc.formats.onnx import bodies, origin, ports, types
 from irc.formats.onnx.converters import NEWEST_OPSET, Converter, Items, Whole, find_converter
 from irc.formats.onnx.functions import bound_nodes
-from irc.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
+from irc.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, text
 
 if TYPE_CHECKING:
     from irc.formats.onnx.scope import Scope
@@ -51,10 +51,16 @@ class Translation:
         except UnsupportedError as error:
             return self._opaque(str(error), self._output_types())
         except ValidationError as error:
-            # ONNX allows much on strings and other values that irc's ops do not.
-            if not any(value.element_type.kind in ("string", "opaque", "dynamic") for value in self.values):
+            reason = str(error).partition("\n")[0]
+            if not self._is_limit_of_irc(reason):
                 raise
-            return self._opaque(str(error).partition("\n")[0], self._output_types())
+            return self._opaque(reason, self._output_types())
+
+    def _is_limit_of_irc(self, fault: str) -> bool:
+        """ONNX allows element types, such as strings, in places where irc's ops do not."""
+        if any(value.element_type.kind in ("string", "opaque", "dynamic") for value in self.values):
+            return True
+        return "element type" in fault and not self.captures and bool(self._inferred_types())
 
     def _translated(self) -> list[Output]:
         context, node, domain = self.context, self.node, self.node.domain
@@ -92,6 +98,8 @@ class Translation:
         except (ValueError, IndexError, ArithmeticError) as error:
             raise ValidationError(f"its inputs and attributes do not fit together: {error}") from error
         if isinstance(result, Items):
+            if len(self.names) != 1:
+                raise ValidationError("it must have one output")
             # The node itself stays for users that need more than the items.
             [sequence] = self._opaque(
                 "irc cannot compute a sequence", [types.sequence_of(result.element_type)]
@@ -127,7 +135,7 @@ class Translation:
         if self.context.keeps_ops_whole and (is_whole or (len(steps) > 1 and not in_parts)):
             return self._call(bodies.enclosed(parts, self.values, outputs))
         for step in steps:
-            step.provenance = self.node.name or self.names[-1]
+            step.provenance = text(self.node.name or self.names[-1])
         return outputs
 
     def _called(self, function: FunctionProto, keeps_ops_whole: bool) -> list[Output]:
@@ -153,25 +161,31 @@ class Translation:
     def _opaque(self, reason: str, protos: Sequence[TypeProto]) -> list[Output]:
         kinds = tuple(map(types.value_type, protos))
         shapes = tuple(ports.stored_shape(proto, self.context.sizes) for proto in protos)
-        op_type = ".".join(filter(None, (self.node.domain, self.node.op_type)))
-        return ops.Opaque(self.values, op_type, kinds, shapes, self._origin(), reason).outputs
+        recorded = self._origin()
+        op_type = ".".join(filter(None, (recorded["domain"], recorded["op_type"])))
+        return ops.Opaque(self.values, op_type, kinds, shapes, recorded, reason).outputs
 
     def _origin(self) -> origin.Origin:
         node = copy.deepcopy(self.node)
+        if not all(
+            isinstance(name, str) for name in (node.domain, node.op_type, node.overload, *self.captures)
+        ):
+            raise IrcError("it holds a name that is not UTF-8")
         self.context.tensors.embed(node)
         return origin.record(node, self.context.opsets.get(node.domain, 1), list(self.captures))
 
     def _output_types(self) -> list[TypeProto]:
-        node, opsets = self.node, self.context.opsets
         stored = [(name, self.scope.stored_types.get(name)) for name in self.names if name]
-        inferred = {}
-        if (
-            node.domain in _STANDARD_DOMAINS
-            and node.domain in opsets
-            and not all(proto for _, proto in stored)
-        ):
-            inferred = _schemas().output_types(node, opsets, self.inputs)
+        inferred = {} if all(proto for _, proto in stored) else self._inferred_types()
         return [proto or inferred.get(name) or TypeProto() for name, proto in stored]
+
+    def _inferred_types(self) -> dict[str, TypeProto]:
+        """Empty where ONNX does not know the op, or finds the node invalid."""
+        node, opsets = self.node, self.context.opsets
+        if node.domain not in _STANDARD_DOMAINS or node.domain not in opsets:
+            return {}
+        found: dict[str, TypeProto] = _schemas().output_types(node, opsets, self.inputs)
+        return found
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         kind = attribute.type

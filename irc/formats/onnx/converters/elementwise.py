@@ -136,6 +136,8 @@ def clip(x: Output, low: Output | None = None, high: Output | None = None) -> Ma
     start, stop = _limit(low, -widest), _limit(high, widest)
     if start <= stop:
         return ops.Clamp(x, start, stop)
+    if x.element_type.is_float:
+        low, high = like(x, -widest) if low is None else low, like(x, widest) if high is None else high
     raised = x if low is None else ops.Maximum(x, low)
     return raised if high is None else ops.Minimum(raised, high)
 
@@ -234,6 +236,15 @@ def swish(x: Output, *, alpha: float = 1.0) -> Made:
 @converter("ThresholdedRelu")
 def thresholded_relu(x: Output, *, alpha: float = 1.0) -> Made:
     return ops.Select(x > like(x, alpha), x, like(x, 0))
+
+
+@converter("Shrink")
+def shrink(x: Output, *, bias: float = 0.0, lambd: float = 0.5) -> Made:
+    """In floats, because the standard's function body negates `lambd` in the type of x."""
+    real = wide(x) if type_of(x).is_float else cast(x, et.f64)
+    return cast(
+        ops.Select(real < -lambd, real + bias, ops.Select(real > lambd, real - bias, 0)), x.element_type
+    )
 
 
 @converter("Cast", since=6)

@@ -93,15 +93,15 @@ def split_up(
     num_outputs: int | None = None,
     outputs: Wanted,
 ) -> Made:
-    count = len(outputs) if num_outputs is None else num_outputs
+    count = len(outputs)
     if split:
         return ops.VariadicSplit(data, axis, ints(split))
     if lengths is not None and lengths.partial_shape.size != 0:
         return ops.VariadicSplit(
             data, axis, lengths if lengths.partial_shape.is_static else reshape(lengths, [count])
         )
-    if count < len(outputs):
-        raise ValidationError(f"num_outputs is {count}, but it has {len(outputs)} outputs")
+    if num_outputs not in (None, count):
+        raise ValidationError(f"num_outputs is {num_outputs}, but it has {count} outputs")
     if num_outputs is None or data.partial_shape[axis] % count == 0:
         return ops.Split(data, axis, count)
     total = size(data, axis)

@@ -1,0 +1,103 @@
+"""The node tests and the networks that ship with the onnx package, on the interpreter."""
+
+import functools
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+import irc
+from irc.formats.onnx.converters import NEWEST_OPSET
+from irc.formats.onnx.reader import from_proto
+
+RANDOM = re.compile(r"bernoulli|training_dropout|random|multinomial")
+MAY_BE_REFUSED = re.compile(
+    r"test_(ai_onnx_ml|adagrad|adam|momentum|nesterov|dequantizepacked|image_decoder|tfidf)"
+    r"|dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+)
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+
+
+@functools.cache
+def node_cases():
+    """Those whose inputs and outputs are numeric tensors, and whose result is not random."""
+
+    def is_plain(case):
+        ports = (*case.model.graph.input, *case.model.graph.output)
+        return all(port.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for port in ports)
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = [case for case in load_model_tests(kind="node") if not RANDOM.search(case.name)]
+    for case in cases:
+        case.model = case.model or onnx.load(Path(case.model_dir, "model.onnx"))
+    return [c for c in cases if is_plain(c) and c.model.opset_import[0].version <= NEWEST_OPSET]
+
+
+def array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def agrees(got, expected, case):
+    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+        return False
+    if expected.dtype.kind in "iub":
+        return np.array_equal(got, expected)
+    rtol, atol = (2e-2, 2e-3) if expected.dtype.itemsize <= 2 else (case.rtol, max(case.atol, 1e-5))
+    return np.allclose(got.astype(float), expected.astype(float), rtol, atol, equal_nan=True)
+
+
+def as_given(model, feed):
+    pass
+
+
+def with_dynamic_sizes(model, feed):
+    for port in model.graph.input[:1]:
+        for dim in port.type.tensor_type.shape.dim:
+            dim.Clear()
+
+
+def with_constant_operands(model, feed):
+    for port in model.graph.input[1:]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(feed.pop(port.name), port.name))
+    del model.graph.input[1:]
+
+
+def verdict(case, vary):
+    inputs, outputs = case.data_sets[0]
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    feed = {port.name: array(value) for port, value in zip(model.graph.input, inputs, strict=True)}
+    vary(model, feed)
+    try:
+        function = from_proto(model)
+        got = irc.compile(function, backend="interpreter")(feed)
+    except irc.UnsupportedError:
+        return "refused"
+    for result, value, expected in zip(function.results, got, map(array, outputs), strict=True):
+        if not (agrees(value, expected, case) and result.value.partial_shape.compatible(expected.shape)):
+            return "wrong"
+    return "pass"
+
+
+@pytest.mark.parametrize("vary", [as_given, with_dynamic_sizes, with_constant_operands])
+def test_node_cases(vary):
+    cases = [case for case in node_cases() if vary is as_given or "_expanded" not in case.name]
+    verdicts = {case.name: verdict(case, vary) for case in cases}
+    assert len(verdicts) > 1000
+    assert [name for name, found in verdicts.items() if found == "wrong"] == []
+    refused = [name for name, found in verdicts.items() if found == "refused"]
+    if vary is with_dynamic_sizes:  # The standard defines these two only for static sizes.
+        refused = [name for name in refused if not re.search("causal_conv|rotary", name)]
+    assert [name for name in refused if not MAY_BE_REFUSED.search(name)] == []
+
+
+@pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)
+def test_light_networks_load_with_their_weights_as_constants(path):
+    function = irc.load(path)
+    expected = array(onnx.load_tensor(path.with_name(f"{path.stem}_output_0.pb")))
+    assert len(function.parameters) == 1
+    assert function.results[0].value.shape == expected.shape
+    assert not [node for node in function.ordered_ops() if isinstance(node, irc.ops.Opaque)]

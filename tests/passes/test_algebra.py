@@ -59,9 +59,11 @@ class Grower:
 
     def reshape(self, x):
         last = int(x.partial_shape[-1])
-        target = self.pick([[-1, last], [0] * (x.rank - 1) + [2, last // 2], [0, -1]])
+        target = self.pick([[-1, last], [0] * (x.rank - 1) + [2 - last % 2, last // (2 - last % 2)], [0, -1]])
         moved = ops.Reshape(x, target, special_zero=True).output()
-        return self.pick([moved, ops.Reshape(self.pick(self.moves)(self, moved), ops.ShapeOf(x))])
+        later = self.pick(self.moves)(self, moved).output()
+        keeps_size = later.partial_shape.size == x.partial_shape.size
+        return ops.Reshape(later, ops.ShapeOf(x)) if keeps_size else later
 
     def product(self, x):
         size, is_flipped = int(x.partial_shape[-1]), self.pick([False, True])

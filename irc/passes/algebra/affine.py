@@ -139,7 +139,7 @@ def _spelled(steps: list[Step], scale: Array | None, shift: Array | None) -> Out
 @rule(match(STEPS), changes_rounding=True)
 def merge_scales_and_shifts(node: Node) -> Replacement:
     """A chain of scales, shifts and BatchNorms is one scale and one shift, or one BatchNorm."""
-    chain, x = [], stepped(node)
+    chain, x = list[Node](), stepped(node)
     while x is not None and len(chain) < 2 and len(x.uses) == 1 and (earlier := stepped(x.node)) is not None:
         chain.append(x.node)
         x = earlier

@@ -11,7 +11,7 @@ from irc.core.output import Output
 from irc.core.shape import PartialShape
 from irc.ops.tensor.elementwise import Elementwise
 from irc.passes.algebra.affine import feeds_a_jump
-from irc.passes.algebra.operands import EPSILON, broadcasts, is_same, number, rewired
+from irc.passes.algebra.operands import EPSILON, broadcasts, is_same, number, rebuilt, rewired
 from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 _LIMITERS = (ops.Relu, ops.Clamp, ops.Maximum, ops.Minimum)
@@ -23,6 +23,7 @@ _OPPOSITES: dict[type[Node], type[Node]] = {
     ops.Greater: ops.LessEqual,
     ops.LessEqual: ops.Greater,
 }
+_MAX_SUNK = 16
 _RESHAPED = Decline("the operand that would go gives the result its shape")
 
 
@@ -119,7 +120,11 @@ def invert_comparison(test: Node, a: Output, b: Output) -> Replacement:
 @rule(match(ops.Select, match((ops.LogicalNot, ops.NotEqual), name="test", only_use=True), "a", "b"))
 def select_without_negation(test: Node, a: Output, b: Output) -> Replacement:
     """A negated condition swaps the two choices."""
-    return ops.Select(test.inputs[0] if isinstance(test, ops.LogicalNot) else ops.Equal(*test.inputs), b, a)
+    return ops.Select(
+        test.inputs[0] if isinstance(test, ops.LogicalNot) else ops.Equal(test.inputs[0], test.inputs[1]),
+        b,
+        a,
+    )
 
 
 @rule(match(ops.Select, "condition", "a", "b"))
@@ -163,16 +168,35 @@ def _fill(shapes: list[PartialShape], result: PartialShape) -> bool:
     )
 
 
-@rule(match(Elementwise))
-def sink_broadcast(node: Node) -> Replacement:
-    """An op on one broadcast tensor and scalars has less to do before the Broadcast."""
-    for index, source in enumerate(node.inputs):
-        if isinstance(source.node, ops.Broadcast):
-            others = [other for other in node.inputs if other is not source]
-            if len(source.uses) > 1 or any(other.rank != 0 for other in others):
-                return Decline("the Broadcast has other uses, or another operand is no scalar")
-            return rewired(source.node, 0, rewired(node, index, source.node.data))
-    return None
+@rule(match(ops.Broadcast, "x"))
+def sink_broadcast(node: Node, x: Output) -> Replacement:
+    """Elementwise work on one broadcast tensor and scalars is less before the Broadcast."""
+    small, pending = {node.output(): x}, node.users[:_MAX_SUNK]
+    for user in pending:
+        is_ready = isinstance(user, Elementwise) and all(v in small or v.rank == 0 for v in user.inputs)
+        if is_ready and user.output() not in small and len(small) <= _MAX_SUNK:
+            small[user.output()] = rebuilt(user, [small.get(v, v) for v in user.inputs]).output()
+            pending += user.users[:_MAX_SUNK]
+    inner = {value.node for value in small}
+    exits = [value for value in small if any(use.node not in inner for use in value.uses)]
+    if len(exits) != 1 or exits[0].node is node:
+        return Decline("the work after it does not end in one value")
+    return {exits[0]: rewired(node, 0, small[exits[0]])}
+
+
+@rule(match(ops.ScaledDotProductAttention, "query", "key", "_", match(ops.Broadcast, "mask", name="grown")))
+def drop_mask_broadcast(
+    node: ops.ScaledDotProductAttention, query: Output, key: Output, mask: Output, grown: ops.Broadcast
+) -> Replacement:
+    """Attention stretches its mask over the scores by itself."""
+    if grown.output() is not node.attention_mask or grown.mode == "explicit" or (mask.rank or 0) < 2:
+        return None
+    scores = ops.MatMul(query, key, transpose_b=True).output().partial_shape
+    if not _fill(
+        [scores, mask.partial_shape], scores.broadcast_merge(grown.output().partial_shape) or PartialShape()
+    ):
+        return _RESHAPED
+    return rewired(node, 3, mask)
 
 
 @rule(match(ops.Pad, match(ops.Pad, "x", name="inner", only_use=True)))
@@ -202,5 +226,6 @@ RULES = [
     merge_selects,
     drop_broadcast,
     sink_broadcast,
+    drop_mask_broadcast,
     merge_pads,
 ]

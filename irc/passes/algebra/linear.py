@@ -17,7 +17,7 @@ _FILTER_AXES: dict[type[Node], tuple[tuple[int, ...], tuple[int, ...]]] = {
     ops.ConvolutionBackpropData: ((0,), (1,)),
     ops.GroupConvolutionBackpropData: ((0, 1), (0, 2)),
 }
-PRODUCTS = (ops.MatMul, *_FILTER_AXES)
+PRODUCTS: tuple[type[Node], ...] = (ops.MatMul, *_FILTER_AXES)
 MAX_READERS = 64
 """The most products of one value that a rule treats together, so that its cost stays linear."""
 

@@ -43,14 +43,15 @@ def reshaping(
 
     if (example := relabelled(ops.Parameter(f32, have).output(), want, set())) is not None:
         return Crossing(1, lambda x: rewired(example.node, 0, x))
-    sources = {size: _source(size, function) for size in want if not size.is_static}
-    if any(source is None for source in sources.values()) or not (
-        may_keep_zeros or all(size.min > 0 for size in want)
-    ):
+    sources = {
+        size: found for size in want if not size.is_static and (found := _source(size, function)) is not None
+    }
+    is_known = all(size.is_static or size in sources for size in want)
+    if not is_known or not (may_keep_zeros or all(size.min > 0 for size in want)):
         return IMPOSSIBLE
 
     def by_sizes(x: Output) -> Output:
-        target = ops.Concat([sources.get(size, [size.min]) for size in want], axis=0)
+        target = ops.Concat([[int(size)] if size.is_static else sources[size] for size in want], axis=0)
         return ops.Reshape(x, target, special_zero=not may_keep_zeros).output()
 
     return Crossing(_COMPUTED_TARGET_COST, by_sizes)
@@ -117,8 +118,8 @@ class _Regrouped(Layout):
             return FREE if seam is None else IMPOSSIBLE
         if array is not None:
             row = array.shape[array.ndim - self.kept :]
-            if array.size == np.prod(row) or self.holds(value):
-                wanted = row if array.size == np.prod(row) else self._shape(value).to_shape()
+            if self.holds(value) or array.size == np.prod(row):
+                wanted = self._shape(value).to_shape() if self.holds(value) else row
                 return Crossing(0, lambda _: ops.Constant(array.reshape(wanted)).output())
         if not self.holds(value):
             return IMPOSSIBLE

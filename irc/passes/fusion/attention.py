@@ -68,9 +68,9 @@ def fuse_attention(node: ops.MatMul, softmax: ops.Softmax, scores: Output, value
 
 def _is_within(mask: Output, scores: Output) -> bool:
     """Can the mask add no queries and no keys? A dynamic size of the scores could be 1 and stretch."""
-    if mask.rank is None or mask.rank > len(scores.partial_shape):
+    if mask.rank is None or not 2 <= mask.rank <= len(scores.partial_shape):
         return False
-    pairs = zip(mask.partial_shape.padded(2)[-2:], scores.partial_shape[-2:], strict=True)
+    pairs = zip(mask.partial_shape[-2:], scores.partial_shape[-2:], strict=True)
     return all(size == 1 or size.same_as(limit) or not limit.compatible(1) for size, limit in pairs)
 
 

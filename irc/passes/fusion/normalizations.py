@@ -25,9 +25,9 @@ def _first_axis(axes: list[int] | None, x: Output) -> int | None:
     return -len(axes) if are_last and count.is_static and 0 < count.min <= _MAX_ONES else None
 
 
-def _plain(kind: type[Normalization], x: Output, axis: int, epsilon: float) -> Output:
+def _plain(kind: type[Normalization], x: Output, axis: int, epsilon: float) -> Normalization:
     ones = np.ones([int(size) for size in x.partial_shape[axis:]], x.element_type.dtype)
-    return kind(x, ones, axis=axis, epsilon=epsilon).output()
+    return kind(x, ones, axis=axis, epsilon=epsilon)
 
 
 def _mean(value: Output) -> tuple[Output, list[int] | None] | None:
@@ -139,7 +139,7 @@ def mvn_as_layer_normalization(node: ops.MVN, x: Output) -> Replacement:
     if axis is None or not node.normalize_variance or node.eps_mode != "inside_sqrt":
         return Decline("it is another normalization, or over other axes")
     plain, user = _plain(ops.LayerNormalization, x, axis, node.eps), sole_user(node.output())
-    if isinstance(user, ops.Multiply) and not _is_parameter(other_input(user, node.output()), plain.node):
+    if isinstance(user, ops.Multiply) and not _is_parameter(other_input(user, node.output()), plain):
         return Decline("its scale varies along other axes, as in an instance normalization")
     return plain
 
@@ -184,7 +184,9 @@ def normalization_takes_parameter(node: Node, norm: Normalization, term: Output)
     if len(norm.inputs) > 2 or not _is_parameter(term, norm):
         return Decline("it has a bias, or the operand does not have the shape of the normalized axes")
     if isinstance(node, ops.Add):
-        return ops.LayerNormalization(norm.data, norm.scale, _as_parameter(term, norm), **norm.attributes)
+        return ops.LayerNormalization(
+            norm.data, norm.scale, bias=_as_parameter(term, norm), **norm.attributes
+        )
     if norm.scale.constant is None or not (norm.scale.constant == 1).all():
         return Decline("it has a scale")
     return rebuilt(norm, [norm.data, _as_parameter(term, norm)])

@@ -13,6 +13,7 @@ import irc
 from examples.dask_inference import predict_all
 from irc import ops
 from irc.cli import opt, run
+from tools import op_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -60,3 +61,7 @@ def test_a_compiled_model_maps_over_a_dask_cluster():
     results = predict_all(irc.compile(irc.Function([x @ weights], [x]), threads=1), batches)
     for batch, result in zip(batches, results, strict=True):
         np.testing.assert_array_equal(result, batch @ weights, strict=True)
+
+
+def test_the_op_reference_is_current():
+    assert op_reference.PAGE.read_text("utf-8") == op_reference.page(), "run python -m tools.op_reference"

@@ -179,7 +179,7 @@ def _match_lines(result: Function, directives: list[tuple[str, str]]) -> None:
         parts = re.split(r"\{\{(.*?)\}\}(?!\})", text)
         return re.compile("".join(f"(?:{p})" if i % 2 else re.escape(p) for i, p in enumerate(parts)))
 
-    rest, unmatched = to_text(result), []
+    rest, unmatched = to_text(result), list[str]()
     for wanted in (text for name, text in directives if name == "CHECK"):
         found = pattern(wanted).search(rest)
         _require(

@@ -112,6 +112,7 @@ ROWS = [
     ("Gather", IMAGE, fed([3, -1]), 1),
     ("Gather.v8", x(2, 5), fed([[3], [0]]), 1, {"batch_dims": 1}),
     ("GatherElements", x(2, 3), fed([[2], [0]]), {"axis": 1}),
+    ("GatherElements", x(3, 3), fed([[2], [0]]), {"axis": -1}),
     ("GatherND", x(2, 3, 2), fed([[2], [0]]), {"batch_dims": 1}),
     ("ScatterUpdate", x(3, 2), [2], x(1, 2), 0),
     ("ScatterElementsUpdate", x(2, 3), [[2], [0]], x(2, 1), 1),

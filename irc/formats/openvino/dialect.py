@@ -157,6 +157,28 @@ def _gather(node: Any) -> Rewritten:
     return None if node.indices.bounds().min >= 0 else node.upgrade()
 
 
+def _gather_elements(node: Any) -> Rewritten:
+    """Off the axis, OpenVINO does not let `indices` be smaller than `data`."""
+    data, shape = node.data, node.indices.partial_shape
+    if data.rank is None or shape.rank is None:
+        return None
+    axes = [
+        a
+        for a in range(data.rank)
+        if a != node.axis % data.rank and not shape[a].same_as(data.partial_shape[a])
+    ]
+    if not axes or (isinstance(data.node, ops.Slice) and _are_sizes_of(data.node.stop, node.indices)):
+        return None
+    sizes = ops.Gather(ops.ShapeOf(node.indices), axes, 0)
+    cut = ops.Slice(data, [0] * len(axes), sizes, [1] * len(axes), axes)
+    return ops.GatherElements(cut, node.indices, axis=node.axis)
+
+
+def _are_sizes_of(sizes: Output, tensor: Output) -> bool:
+    shape = sizes.node.data.node if isinstance(sizes.node, ops.Gather) else None
+    return isinstance(shape, ops.ShapeOf) and shape.data is tensor
+
+
 def _if(node: Any) -> Rewritten:
     """OpenVINO refuses a branch that is not valid, even if it is never taken."""
     return inlined(node.viable_bodies()[0], node.values) if any(node.failures) else None
@@ -215,7 +237,9 @@ def _attention(node: Any) -> Rewritten:
     """A layer cannot leave out an input before one that it has."""
     if node.attention_mask is None and node.scale is not None:
         nothing = np.zeros((), node.query.element_type.dtype)
-        return type(node)(node.query, node.key, node.value, nothing, node.scale, causal=node.causal)
+        return ops.ScaledDotProductAttention(
+            node.query, node.key, node.value, nothing, node.scale, causal=node.causal
+        )
     return None
 
 
@@ -225,6 +249,7 @@ _REWRITES: dict[str, Callable[[Any], Rewritten]] = {
     "CumSum": _cumulative_sum,
     "Einsum": _einsum,
     "Gather": _gather,
+    "GatherElements": _gather_elements,
     "If": _if,
     "LSTMCell": _lstm_cell,
     "Loop": _loop,

@@ -120,7 +120,8 @@ class LiteralParser(Cursor):
     def _tensor(self, kind: ElementType, position: int) -> Array:
         if kind.kind in ("dynamic", "opaque"):
             self.fail(f"a constant cannot have the type {kind}", position)
-        shape, brackets = None, "{}"
+        shape: tuple[int, ...] | None = None
+        brackets = "{}"
         if self.token == "(":
             shape, brackets = (), "()"
         elif self.token == "[":

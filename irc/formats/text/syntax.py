@@ -18,7 +18,7 @@ MAX_DEPTH = 128
 PLAIN_LABEL = re.compile(r"(?:[\w.-]|/(?!/))+", re.ASCII)
 _STRING = r'"(?:[^"\\\n\ud800-\udfff]|\\.)*+"'
 _TOKEN = re.compile(
-    rf"""(?:\s+|//[^\n]*)*+(?:
+    rf"""(?:(?u:\s)+|//[^\n]*)*+(?:
       (?P<label>%(?:{_STRING}|{PLAIN_LABEL.pattern}))
     | (?P<bytes>b{_STRING})
     | (?P<number>0x[0-9a-f]+|-?(?:inf\b|nan\b|\d+(?:\.(?!\.)\d*)?(?:[eE][-+]?\d+)?))
@@ -63,7 +63,8 @@ class Cursor:
         if self.kind == "fault":
             if self.token == '"':
                 self.fail("this string does not end on its line, or is not UTF-8")
-            self.fail(f"unexpected {self.token!r}" if self.token.isprintable() else "this is not UTF-8 text")
+            is_stray_byte = "\udc80" <= self.token <= "\udcff"
+            self.fail("this is not UTF-8 text" if is_stray_byte else f"unexpected {self.token!r}")
         return token
 
     def accept(self, token: str) -> bool:

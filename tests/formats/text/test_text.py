@@ -211,3 +211,14 @@ def test_a_fault_is_located(text, message, tmp_path):
     with pytest.raises(irc.IrcError, match=message) as caught:
         irc.load(tmp_path / "in.irc")
     assert str(caught.value).startswith(f"{tmp_path / 'in.irc'}:")
+
+
+def test_text_pasted_with_no_break_spaces():
+    assert parse("func(%x:\xa0f32[2])\xa0{\xa0return\xa0%x }").parameters[0].shape == [2]
+
+
+def test_the_manuals_example():
+    manual = (Path(__file__).parents[3] / "docs" / "text-format.md").read_text("utf-8")
+    run = irc.compile(parse(manual.split("```")[1]), backend="interpreter")
+    outputs = run({"x": np.ones((1, 3), np.float32), "flip": True})
+    assert (outputs["first"].tolist(), outputs["b"].tolist()) == ([[-0.5]], [[1, 2]])

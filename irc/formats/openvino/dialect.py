@@ -158,25 +158,15 @@ def _gather(node: Any) -> Rewritten:
 
 
 def _gather_elements(node: Any) -> Rewritten:
-    """Off the axis, OpenVINO does not let `indices` be smaller than `data`."""
+    """Off the axis, OpenVINO does not let `indices` be smaller than `data`, and it would remove a Slice."""
     data, shape = node.data, node.indices.partial_shape
-    if data.rank is None or shape.rank is None:
-        return None
-    axes = [
-        a
-        for a in range(data.rank)
-        if a != node.axis % data.rank and not shape[a].same_as(data.partial_shape[a])
-    ]
-    if not axes or (isinstance(data.node, ops.Slice) and _are_sizes_of(data.node.stop, node.indices)):
-        return None
-    sizes = ops.Gather(ops.ShapeOf(node.indices), axes, 0)
-    cut = ops.Slice(data, [0] * len(axes), sizes, [1] * len(axes), axes)
-    return ops.GatherElements(cut, node.indices, axis=node.axis)
-
-
-def _are_sizes_of(sizes: Output, tensor: Output) -> bool:
-    shape = sizes.node.data.node if isinstance(sizes.node, ops.Gather) else None
-    return isinstance(shape, ops.ShapeOf) and shape.data is tensor
+    for axis in range(data.rank if data.rank and shape.rank else 0):
+        if axis != node.axis % data.rank and not shape[axis].same_as(data.partial_shape[axis]):
+            size = ops.Gather(ops.ShapeOf(node.indices), axis, 0)
+            data = ops.Gather(data, ops.Range(0, size, 1, i64), axis).output()
+            if not shape[axis].same_as(data.partial_shape[axis]):
+                raise UnsupportedError(f"along axis {axis}, data and indices may differ in size")
+    return None if data is node.data else ops.GatherElements(data, node.indices, axis=node.axis)
 
 
 def _if(node: Any) -> Rewritten:

@@ -13,9 +13,9 @@ from typing import Literal
 
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.epilogue import LINE
-from irc.backends.cpu.kernels.microkernel import MAX_TILE_ROWS, Rows, Tile, widest_tile
+from irc.backends.cpu.kernels.microkernel import Tile, widest_tile
 from irc.backends.cpu.kernels.tasks import ceil_div, round_up, share, task_count, unravel
-from irc.backends.cpu.kernels.vectors import clear, lane_sums, transpose, unrolled_pieces, whole_pieces
+from irc.backends.cpu.kernels.vectors import Rows, clear, lane_sums, transpose, unrolled_pieces, whole_pieces
 from irc.backends.cpu.native import Builder, Plan, Target, Value, f32, i32, u8, vector_math
 
 KEY_BLOCK = 96
@@ -83,7 +83,7 @@ class Attention:
         else:
             work, words = (
                 keys * sizes * self._tile.vectors,
-                width * (sizes + 2 * KEY_BLOCK + 2 * MAX_TILE_ROWS),
+                width * (sizes + 2 * KEY_BLOCK),
             )
         items = batch * heads * blocks
         tasks = task_count(threads, items, work)
@@ -115,12 +115,11 @@ class Attention:
         tile, width, parts = self._tile, self._tile.width, whole_pieces(b, self._tile.width)
         queries = Rows(b.scratch.cast(f32), width)
         outputs = Rows(queries(self.head_size), width)
-        scores = Rows(outputs(self.value_size + MAX_TILE_ROWS), width)
-        masks = Rows(scores(KEY_BLOCK + MAX_TILE_ROWS), width)
+        scores = Rows(outputs(self.value_size), width)
+        masks = Rows(scores(KEY_BLOCK), width)
         count = (head.queries - first).at_most(width)
-        clear(queries.start, (self.head_size + self.value_size + MAX_TILE_ROWS) * width)
-        source = head.query(first), head.query.stride
-        transpose(*source, *queries, count, self.head_size, lambda vector: vector * head.scale)
+        clear(queries.start, (self.head_size + self.value_size) * width)
+        transpose(head.query.part(first), queries, count, self.head_size, lambda vector: vector * head.scale)
         # The running maximum and sum of each query wait in memory while the products need the registers.
         peaks, totals = b.stack(f32, width), b.stack(f32, width)
         for part in parts:
@@ -130,10 +129,10 @@ class Attention:
         visible = self._visible(head, first + count - 1)
         for start in b.range(0, visible, KEY_BLOCK):
             keys = (visible - start).at_most(KEY_BLOCK)
-            key, value = (Rows(rows(start), rows.stride) for rows in (head.key, head.value))
+            key, value = head.key.part(start), head.value.part(start)
             tile.multiply_into(scores, keys, key, self.head_size, queries.start)
             if self.masked:
-                self._fetch_mask(b, Rows(head.mask(first) + start, head.mask.stride), masks, count, keys)
+                self._fetch_mask(b, head.mask.part(first, start), masks, count, keys)
 
             highest = [b.variable(part.load(peaks)) for part in parts]
             for row in b.range(keys):
@@ -178,7 +177,7 @@ class Attention:
         for row in b.range(self.value_size):
             for part, factor in zip(parts, factors, strict=True):
                 part.store(outputs(row), part.load(outputs(row)) * factor)
-        transpose(*outputs, head.output(first), head.output.stride, self.value_size, count)
+        transpose(outputs, head.output.part(first), self.value_size, count)
 
     def _fetch_mask(self, b: Builder, source: Rows, masks: Rows, queries: Value, keys: Value) -> None:
         for shared in b.either(b.value(source.stride).eq(0)):
@@ -186,7 +185,7 @@ class Attention:
                 for row in b.range(keys):
                     masks(row).store(source.start[row].cast(f32).splat(self._tile.width))
             else:
-                transpose(*source, *masks, queries, keys, lambda vector: vector.cast(f32))
+                transpose(source, masks, queries, keys, lambda vector: vector.cast(f32))
 
     def _attend_one(self, b: Builder, head: _Head, row: Value) -> None:
         lanes, scores, keys = b.target.lanes, b.scratch.cast(f32), self._visible(head, row)

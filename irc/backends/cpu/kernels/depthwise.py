@@ -64,8 +64,8 @@ class DepthwiseConvolution:
                     for interior in b.either(inside):
                         padding = None if interior else zeros
                         totals = self._sum(stretch, geometry.width, stride, left, piece, weights, padding)
-                        for pixel, total in enumerate(totals):
-                            (sums + pixel * lanes).store(total)
+                        for index, total in enumerate(totals):
+                            (sums + index * lanes).store(total)
                     for pixel in b.range((stretch.columns[1] - x).at_most(PIXELS)):
                         result = (sums + pixel * lanes).load(piece.lanes)
                         destination.write(stretch.first_pixel + x + pixel, 0, piece, result)

@@ -7,10 +7,9 @@ import numpy as np
 
 from irc.backends.cpu.kernels.arithmetic import Array, float_arithmetic, integer_arithmetic
 from irc.backends.cpu.kernels.epilogue import Destination, Epilogue, Strides, row_strides
-from irc.backends.cpu.kernels.microkernel import Rows
 from irc.backends.cpu.kernels.panels import Panels
-from irc.backends.cpu.kernels.tasks import ceil_div, round_up, share, unravel
-from irc.backends.cpu.kernels.vectors import pieces, unrolled_pieces
+from irc.backends.cpu.kernels.tasks import ceil_div, share, unravel
+from irc.backends.cpu.kernels.vectors import Rows, pieces, unrolled_pieces
 from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, aligned, f32, i32, u8
 
 
@@ -51,21 +50,20 @@ class _Product:
         product = panels.product(rows, row_bytes)
         threads = product.threads(threads)
         blocks = product.row_blocks(threads)
-        block = max(2, round_up(ceil_div(rows, blocks), panels.tile.rows if blocks > 4 * threads else 2))
-        blocks = ceil_div(rows, block)
-        groups = product.panel_groups(threads, max(blocks, 1), self._prepares_rows)
+        block = ceil_div(rows, blocks)
+        groups = product.panel_groups(threads, blocks, self._prepares_rows)
         sums = panels.sums_bytes(block)
         stage = sums + aligned(4 * block)
         strides = row_strides(strides, self.epilogue, self.depth, self.columns)
         scratch = stage + aligned(self._staged * block * row_bytes) + 64
-        return Plan((*strides, rows, block, groups, sums, stage), blocks * groups, scratch)
+        return Plan((*strides, rows, blocks, groups, sums, stage), min(rows, blocks) * groups, scratch)
 
     def _block(self, source: Pointer, destination: Destination) -> "_Block":
         b, panels = source.b, self.panels
-        rows, size, groups, spare, stage = b.integers(5)
+        rows, blocks, groups, spare, stage = b.integers(5)
         index, group = unravel(b.task, groups)
-        first = index * size
-        count = (rows - first).at_most(size)
+        first, end = share(index, blocks, rows)
+        count = end - first
         left = inputs = Rows(source + first * destination.input_stride, destination.input_stride)
         if self._staged:
             left = Rows((b.scratch + stage).cast(panels.arithmetic.element), panels.padded(self.depth))

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
-from irc.backends.cpu.kernels.microkernel import Rows
 from irc.backends.cpu.kernels.panels import Panels
 from irc.backends.cpu.kernels.tasks import share, task_count
-from irc.backends.cpu.kernels.vectors import pieces, unrolled_pieces
+from irc.backends.cpu.kernels.vectors import Rows, pieces, unrolled_pieces
 from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, f32, u8
 from irc.backends.cpu.native.vector_math import sigmoid, tanh
 
@@ -71,7 +70,7 @@ class Lstm:
                 piece.store(cell, piece.load(first_cell + sequence * state))
             for start in b.range(0, steps, STEP_BLOCK):
                 count = (steps - start).at_most(STEP_BLOCK)
-                _multiply(self._input, packed, count, Rows(inputs(start), inputs.stride), gates, add=False)
+                _multiply(self._input, packed, count, inputs.part(start), gates, add=False)
                 for step in b.range(count):
                     own, recurrent = Rows(gates(step), 0), packed + self._input.size
                     _multiply(self._recurrent, recurrent, b.value(1), Rows(hidden, 0), own, add=True)

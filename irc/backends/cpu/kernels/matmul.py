@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
-from irc.backends.cpu.kernels.microkernel import MAX_TILE_ROWS, Rows, Tile, widest_tile
-from irc.backends.cpu.kernels.tasks import Product, ceil_div, round_up, share, task_count, unravel
-from irc.backends.cpu.kernels.vectors import clear, pieces, transpose
+from irc.backends.cpu.kernels.microkernel import Tile, widest_tile
+from irc.backends.cpu.kernels.tasks import Product, ceil_div, share, task_count, unravel
+from irc.backends.cpu.kernels.vectors import Rows, clear, pieces, transpose
 from irc.backends.cpu.native import Builder, Plan, Target, f32
 
 CHUNK_STEPS = 512
@@ -41,17 +41,17 @@ class MatMul:
         width, copies = self._tile.width, batch[0] * batch[1]
         panels, work = ceil_div(columns, width), (depth + 4) * self._tile.vectors
         product = Product(rows, 4 * min(depth, CHUNK_STEPS), panels, width, work, copies)
-        block = max(2, round_up(ceil_div(rows, product.row_blocks(product.threads(threads))), 2))
-        blocks = ceil_div(rows, block)
+        blocks = min(rows, product.row_blocks(product.threads(threads)))
+        block = ceil_div(rows, max(blocks, 1))
         items = copies * blocks * panels
         tasks = task_count(threads, items, (block + 4) * work)
-        scratch = 4 * width * (min(depth, CHUNK_STEPS) + block + MAX_TILE_ROWS)
-        sizes = (batch[1], blocks, panels, block, rows, depth, columns)
+        scratch = 4 * width * (min(depth, CHUNK_STEPS) + block)
+        sizes = (batch[1], blocks, panels, rows, depth, columns)
         return Plan((tasks, items, *sizes, *a, *b, *out), tasks, scratch)
 
     def emit(self, b: Builder) -> None:
         arrays, width = [b.pointer(f32) for _ in range(3)], self._tile.width
-        tasks, items, inner_batch, blocks, panels, block, rows, depth, columns = b.integers(9)
+        tasks, items, inner_batch, blocks, panels, rows, depth, columns = b.integers(8)
         strides = [b.integers(3) for _ in arrays]
         panel = Rows(b.scratch.cast(f32), width)
         sums = Rows(panel(depth.at_most(CHUNK_STEPS)), width)
@@ -61,21 +61,20 @@ class MatMul:
                 Rows(array + outer * by_outer + inner * by_inner, by_row)
                 for array, (by_outer, by_inner, by_row) in zip(arrays, strides, strict=True)
             )
-            first, column = block_index * block, panel_index * width
-            count, used = (rows - first).at_most(block), (columns - column).at_most(width)
-            clear(sums.start, (count + MAX_TILE_ROWS) * width)
+            (first, end), column = share(block_index, blocks, rows), panel_index * width
+            count, used = end - first, (columns - column).at_most(width)
+            clear(sums.start, count * width)
             with b.when(used < width):
                 clear(panel.start, depth.at_most(CHUNK_STEPS) * width)
             for start in b.range(0, depth, CHUNK_STEPS):
                 steps = (depth - start).at_most(CHUNK_STEPS)
                 if self.transpose_b:
-                    transpose(right(column) + start, right.stride, *panel, used, steps)
+                    transpose(right.part(column, start), panel, used, steps)
                 else:
                     for step in b.range(steps):
                         for piece in pieces(b, used):
                             piece.store(panel(step), piece.load(right(start + step) + column))
-                part = Rows(left(first) + start, left.stride)
-                self._tile.multiply_into(sums, count, part, steps, panel.start, add=True)
+                self._tile.multiply_into(sums, count, left.part(first, start), steps, panel.start, add=True)
             for row in b.range(count):
                 for piece in pieces(b, used):
                     piece.store(output(first + row) + column, piece.load(sums(row)))

@@ -1,18 +1,21 @@
 """The one inner loop of every matrix product: a tile of sums that stays in registers.
 
 The right side is a panel: for each step along the inner axis, one row of vectors. The left side is read in
-place through a pointer for each row. Sums go to a small buffer, from which the caller finishes them, so the
-code for an epilogue is emitted once however many tile heights there are.
+place through a pointer for each row. Sums go to a small buffer, from which the caller finishes them.
+
+The loop is a function of its own. All kernels share one compilation of it, so every height of tile is
+affordable, and what surrounds a call cannot take its registers.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.tasks import ceil_div
-from irc.backends.cpu.native import Builder, Index, Pointer, Value, Variable, u8
+from irc.backends.cpu.kernels.vectors import Rows, clear
+from irc.backends.cpu.native import Builder, Index, Pointer, Value, Variable, i64, u8
 
 MAX_TILE_ROWS = 8
 """Each row takes a general register for its pointer."""
@@ -21,16 +24,12 @@ NEAR_PREFETCH = 4096
 """How many bytes ahead weights are fetched when a single tile uses them."""
 
 
-class Rows(NamedTuple):
-    start: Pointer
-    stride: Index
+class Runs(NamedTuple):
+    """The stretches of a left row that a product covers: `number` of them, at the `offsets`."""
 
-    def __call__(self, row: Index) -> Pointer:
-        return self.start + row * self.stride
-
-
-Runs = Callable[[], Iterable[tuple[Index, Index]]]
-"""Emits a loop over the stretches of a left row that a product covers, as (offset, steps)."""
+    offsets: Pointer
+    number: Index
+    steps: Index
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,6 @@ class Tile:
     def rows(self) -> int:
         free = self.arithmetic.target.registers - self.vectors - self.arithmetic.temporaries
         return min(MAX_TILE_ROWS, free // self.vectors)
-
-    @property
-    def heights(self) -> list[int]:
-        """The tiles that are emitted, tallest first. The shorter ones serve the last rows."""
-        return [self.rows, *[height for height in (4, 2) if height < self.rows]]
 
     @property
     def columns(self) -> int:
@@ -64,50 +58,45 @@ class Tile:
         runs: Runs,
         panel: Pointer,
         *,
-        initial: Rows | None,
+        initial: Rows,
         sums: Callable[[Value], Rows],
         left_step: Index | None = None,
-        stream: Index | None = None,
+        stream: int = 0,
         before: Callable[[Value, Value], None] | None = None,
     ) -> Iterator[tuple[Value, Value]]:
         """Multiply `count` rows by a panel, and yield the range of rows of each tile once it is stored.
 
-        `sums(first)` is where the tile that starts at that row goes. It and `initial` must have room for
-        a whole tile. `stream` is the panel's size in bytes: as many bytes after it are fetched meanwhile.
+        `sums(first)` is where the tile that starts at that row goes. `left_step` is the distance along the
+        inner axis if that is not contiguous. `stream` is the panel's size in bytes, if as many bytes after it
+        should be fetched meanwhile.
         """
-        b, lanes, accumulator = count.b, self.arithmetic.target.lanes, self.arithmetic.accumulator
-        step = self.arithmetic.depth if left_step is None else left_step
-        panel = panel.cast(accumulator)
-        if stream is not None:
-            tiles = ((count + (self.rows - 1)) // self.rows).at_least(1)
-            pace = (4 * self.width + tiles - 1) // tiles
-            ahead = b.variable(panel.cast(u8) + tiles.eq(1).select(NEAR_PREFETCH, stream))
-        for first in b.range(0, count, self.rows):
-            end = (first + self.rows).at_most(count)
+        b = count.b
+        # The tiles are of nearly equal height, since a short one would wait on its own sums.
+        tiles = ((count + (self.rows - 1)) // self.rows).at_least(1)
+        short, taller = count // tiles, count % tiles
+        pace = (4 * self.width + tiles - 1) // tiles
+        ahead = panel.cast(u8) + tiles.eq(1).select(NEAR_PREFETCH, stream)
+        callee = Microkernel(self, strided=left_step is not None, streams=stream > 0)
+        rows, first = b.stack(i64, self.rows), b.variable(b.value(0))
+        for index in b.range(tiles.at_most(count)):
+            height = short + (index < taller).cast(i64)
+            end, target = first.value + height, sums(first.value)
             if before:
-                before(first, end)
-            fitting = b.value(self.rows)
-            for height in self.heights[1:]:
-                fitting = (end - first <= height).select(height, fitting)
-            for height in b.switch(fitting, self.heights[::-1]):
-                # Rows past the end repeat the last one, and their sums are never read.
-                rows = [left((first + row).at_most(end - 1) if row else first) for row in range(height)]
-                totals = [self._start(b, initial(first + row) if initial else None) for row in range(height)]
-                weights = b.variable(panel)
-                for offset, steps in runs():
-                    sources = [b.opaque(row + offset) for row in rows]
-                    for k in b.range(steps):
-                        self._step([source + k * step for source in sources], weights.value, totals)
-                        weights.value += self.width
-                        if stream is not None:
-                            for line in range(self._prefetches(height)):
-                                (ahead.value + 64 * line).prefetch(2)
-                            ahead.value += pace
-                target = sums(first)
-                for row, vectors in enumerate(totals):
-                    for index, total in enumerate(vectors):
-                        (target(row) + index * lanes).store(total.value)
-            yield first, end
+                before(first.value, end)
+            for row in b.range(height):
+                rows[row] = left(first.value + row).as_integer()
+            pointers = rows, runs.offsets, panel, initial(first.value), target.start
+            upcoming = ahead + index * pace * runs.number * runs.steps
+            sizes = (
+                runs.number,
+                runs.steps,
+                0 if left_step is None else left_step,
+                initial.stride,
+                target.stride,
+            )
+            b.run(callee, height, *pointers, upcoming, *sizes, pace)
+            yield first.value, end
+            first.value = end
 
     def multiply_into(
         self,
@@ -119,39 +108,70 @@ class Tile:
         *,
         add: bool = False,
         left_step: Index | None = None,
-        stream: Index | None = None,
+        stream: int = 0,
     ) -> None:
-        """Put a whole product in `sums`, or add it to them. They need MAX_TILE_ROWS rows of slack."""
+        """Put a whole product in `sums`, or add it to them."""
+        b = panel.b
+        zeros = b.stack(self.arithmetic.accumulator, self.width)
+        clear(zeros, self.width)
         for _ in self.multiply(
-            panel.b.value(count),
+            b.value(count),
             left,
-            lambda: [(0, depth)],
+            Runs(zeros.cast(i64), 1, depth),
             panel,
-            initial=sums if add else None,
-            sums=lambda first: Rows(sums(first), sums.stride),
+            initial=sums if add else Rows(zeros, 0),
+            sums=sums.part,
             left_step=left_step,
             stream=stream,
         ):
             pass
 
-    def _start(self, b: Builder, initial: Pointer | None) -> list[Variable[Value]]:
-        zero = b.value(0, self.arithmetic.accumulator.vector(b.target.lanes))
-        return [b.variable(vector) for vector in (self._load(initial) if initial else [zero] * self.vectors)]
+
+@dataclass(frozen=True)
+class Microkernel:
+    """One tile, whose height is the task. `Tile.multiply` gives the arguments."""
+
+    tile: Tile
+    strided: bool
+    streams: bool
+
+    def emit(self, b: Builder) -> None:
+        tile, arithmetic = self.tile, self.tile.arithmetic
+        rows, offsets = b.pointer(i64), b.pointer(i64)
+        panel, initial, sums = (b.pointer(arithmetic.accumulator) for _ in range(3))
+        upcoming, (runs, steps, left_step, initial_stride, sums_stride, pace) = b.pointer(u8), b.integers(6)
+        for height in b.switch(b.task, range(1, tile.rows + 1)):
+            starts = [self._load(initial + row * initial_stride) for row in range(height)]
+            totals = [[b.variable(vector) for vector in vectors] for vectors in starts]
+            weights, ahead = b.variable(panel), b.variable(upcoming)
+            for run in b.range(runs):
+                sources = [rows[row].as_pointer(arithmetic.element) + offsets[run] for row in range(height)]
+                sources = [b.opaque(source) for source in sources]
+                for k in b.range(steps):
+                    along = k * (left_step if self.strided else arithmetic.depth)
+                    self._step([source + along for source in sources], weights.value, totals)
+                    weights.value += tile.width
+                    for line in range(self._prefetches(height)):
+                        (ahead.value + 64 * line).prefetch(2)
+                    ahead.value += pace
+            for row, vectors in enumerate(totals):
+                for index, total in enumerate(vectors):
+                    (sums + row * sums_stride + index * total.value.lanes).store(total.value)
 
     def _step(self, sources: list[Pointer], weights: Pointer, totals: list[list[Variable[Value]]]) -> None:
-        right = self._load(weights)
+        arithmetic, right = self.tile.arithmetic, self._load(weights)
         for source, row in zip(sources, totals, strict=True):
-            left = self.arithmetic.left(source)
+            left = arithmetic.left(source)
             for vector, total in zip(right, row, strict=True):
-                total.value = self.arithmetic.multiply_add(left, vector, total.value)
+                total.value = arithmetic.multiply_add(left, vector, total.value)
 
     def _load(self, row: Pointer) -> list[Value]:
-        lanes = self.arithmetic.target.lanes
-        return [(row + offset).load(lanes) for offset in range(0, self.width, lanes)]
+        lanes = row.b.target.lanes
+        return [(row + offset).load(lanes) for offset in range(0, self.tile.width, lanes)]
 
     def _prefetches(self, height: int) -> int:
         """Tall tiles usually come several to a panel, and each then fetches only a part of the next."""
-        return ceil_div(4 * self.width, 128 if height == self.rows else 64)
+        return self.streams * ceil_div(4 * self.tile.width, 128 if height >= self.tile.rows - 1 else 64)
 
 
 @cache

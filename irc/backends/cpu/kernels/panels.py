@@ -8,10 +8,10 @@ import numpy as np
 
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
 from irc.backends.cpu.kernels.epilogue import Destination
-from irc.backends.cpu.kernels.microkernel import MAX_TILE_ROWS, Rows, Tile, best_tile
+from irc.backends.cpu.kernels.microkernel import MAX_TILE_ROWS, Runs, Tile, best_tile
 from irc.backends.cpu.kernels.tasks import Product, ceil_div, round_up
-from irc.backends.cpu.kernels.vectors import Piece, pieces, unrolled_pieces
-from irc.backends.cpu.native import Index, Pointer, Value, aligned, f32
+from irc.backends.cpu.kernels.vectors import Piece, Rows, pieces, unrolled_pieces
+from irc.backends.cpu.native import Index, Pointer, Value, aligned, f32, i64
 
 CHUNK_STEPS = 1024
 """A longer panel is used a chunk at a time, so that this chunk and the next fit in the L2 cache."""
@@ -61,7 +61,7 @@ class Panels:
     def sums_bytes(self, rows: int) -> int:
         """The scratch memory that `multiply` needs. It leaves a row of slack for masked reads."""
         chunked = self.runs * self.run_steps > CHUNK_STEPS
-        return aligned(4 * self.tile.width * (rows * chunked + MAX_TILE_ROWS + 1))
+        return aligned(4 * self.tile.width * ((rows if chunked else MAX_TILE_ROWS) + 1))
 
     def pack(self, out: Array, index: int, weights: Array, headers: Sequence[Array | None]) -> None:
         self.pack_lazily(out, index, lambda columns: weights[..., columns], headers)
@@ -117,11 +117,7 @@ class Panels:
         part_steps = ceil_div(self.run_steps, parts)
         chunks = ceil_div(self.runs * parts, CHUNK_STEPS // max(part_steps, 1))
         per_chunk = ceil_div(self.runs * parts, chunks)
-        start = b.variable(initial)
-
-        def runs() -> Iterator[tuple[Index, Index]]:
-            for part in b.range(first_part, end_part) if per_chunk > 1 else [first_part]:
-                yield run_offset(part // parts) + skipped * self.arithmetic.depth, steps
+        start, offsets = b.variable(initial), b.stack(i64, per_chunk)
 
         def tile_sums(first: Value) -> Rows:
             return Rows(sums + first * width if chunks > 1 else sums, width)
@@ -136,14 +132,16 @@ class Panels:
             end_part = (first_part + per_chunk).at_most(self.runs * parts)
             skipped = first_part % parts * part_steps
             steps: Index = (self.run_steps - skipped).at_most(part_steps) if parts > 1 else part_steps
+            for part in b.range(first_part, end_part):
+                offsets[part - first_part] = run_offset(part // parts) + skipped * self.arithmetic.depth
             for first, end in self.tile.multiply(
                 count,
                 left,
-                runs,
+                Runs(offsets, end_part - first_part, steps),
                 panel + (self.headers + first_part // parts * self.run_steps + skipped) * width,
                 initial=Rows(start.value, chunk.at_most(1) * width if chunks > 1 else 0),
                 sums=tile_sums,
-                stream=4 * width * per_chunk * part_steps if self.size > RESIDENT_BYTES else None,
+                stream=4 * width * per_chunk * part_steps if self.size > RESIDENT_BYTES else 0,
                 before=before,
             ):
                 for row in b.range(first, last.select(end, first)):

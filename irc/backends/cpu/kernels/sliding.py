@@ -92,9 +92,7 @@ class SlidingProduct:
             bands, segments, block = blocks, 1, (ceil_div(height, blocks), width)
         else:
             segments = ceil_div(blocks, max(height, 1))
-            multiple = panels.tile.rows if blocks > 4 * threads else 2
-            bands, block = height, (1, max(1, min(width, round_up(ceil_div(width, segments), multiple))))
-            segments = ceil_div(width, block[1])
+            bands, block = height, (1, ceil_div(width, segments))
         blocks = bands * segments if copies * height * width else 0
         groups = product.panel_groups(threads, blocks, not in_place) if blocks else 0
         staged_rows = min(window.span(0, block[0]), window.kernel[0] * block[0])
@@ -112,7 +110,6 @@ class SlidingProduct:
             *pads,
             bands,
             segments,
-            block[1],
             groups,
             offsets,
             stage,
@@ -123,15 +120,14 @@ class SlidingProduct:
     def emit(self, b: Builder) -> None:
         source, packed, output = b.pointer(f32), b.pointer(u8), b.pointer(f32)
         destination, geometry = Destination(output, self.epilogue), Geometry.take(b)
-        bands, segments, segment_width, panel_groups, offsets_at, stage_at, in_place = b.integers(7)
+        bands, segments, panel_groups, offsets_at, stage_at, in_place = b.integers(6)
         panels, window, stride = self.panels, self.sliding, destination.input_stride
         per_group = panels.sets // self.groups * panels.per_set
 
         image, group, band, segment, part = unravel(b.task, self.groups, bands, segments, panel_groups)
-        y, end = share(band, bands, geometry.output_height)
-        x = segment * segment_width
-        width = (geometry.output_width - x).at_most(segment_width)
-        block = Block(image, group, y, x, end - y, width)
+        y, bottom = share(band, bands, geometry.output_height)
+        x, right = share(segment, segments, geometry.output_width)
+        block = Block(image, group, y, x, bottom - y, right - x)
         source += image * geometry.height * geometry.width * stride + group * (self.channels // self.groups)
 
         stage = (b.scratch + stage_at).cast(panels.arithmetic.element)

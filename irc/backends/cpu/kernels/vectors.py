@@ -1,9 +1,24 @@
 """Small pieces that the kernels share: covering a row with vectors, copying and transposing."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from irc.backends.cpu.native import Builder, Index, Pointer, Value, i32
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A matrix in memory, which gives the address of a row when called."""
+
+    start: Pointer
+    stride: Index
+
+    def __call__(self, row: Index) -> Pointer:
+        return self.start + row * self.stride
+
+    def part(self, row: Index, column: Index = 0) -> "Rows":
+        return Rows(self(row) + column, self.stride)
 
 
 class Piece(NamedTuple):
@@ -79,26 +94,24 @@ def lane_sums(rows: Sequence[Value]) -> Value:
 
 
 def transpose(
-    source: Pointer,
-    source_stride: Index,
-    target: Pointer,
-    target_stride: Index,
+    source: Rows,
+    target: Rows,
     rows: Index,
     columns: Index,
     convert: Callable[[Value], Value] = lambda vector: vector,
 ) -> None:
     """target[j, i] = convert(source[i, j]), which touches nothing outside the two matrices."""
-    b, lanes = source.b, source.b.target.lanes
-    square = b.stack(target.element, lanes * lanes)  # The loops through it keep the code short.
+    b, lanes = source.start.b, source.start.b.target.lanes
+    square = b.stack(target.start.element, lanes * lanes)  # The loops through it keep the code short.
     for i in b.range(0, rows, lanes):
         row_mask = b.first_lanes(rows - i, lanes)
         for j in b.range(0, columns, lanes):
             column_mask = b.first_lanes(columns - j, lanes)
             for row in b.range((rows - i).at_most(lanes)):
-                vector = (source + (i + row) * source_stride + j).load(lanes, column_mask)
+                vector = (source(i + row) + j).load(lanes, column_mask)
                 (square + row * lanes).store(convert(vector))
             slots = [square + row * lanes for row in range(lanes)]
             for slot, vector in zip(slots, transposed([slot.load(lanes) for slot in slots]), strict=True):
                 slot.store(vector)
             for row in b.range((columns - j).at_most(lanes)):
-                (target + (j + row) * target_stride + i).store((square + row * lanes).load(lanes), row_mask)
+                (target(j + row) + i).store((square + row * lanes).load(lanes), row_mask)

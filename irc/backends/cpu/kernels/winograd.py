@@ -14,10 +14,9 @@ import numpy as np
 
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
 from irc.backends.cpu.kernels.epilogue import LINE, Destination, Epilogue, Strides, row_strides
-from irc.backends.cpu.kernels.microkernel import MAX_TILE_ROWS, Rows
 from irc.backends.cpu.kernels.panels import Panels
 from irc.backends.cpu.kernels.tasks import ceil_div, round_up, share, unravel, useful_threads
-from irc.backends.cpu.kernels.vectors import Piece, clear, pieces
+from irc.backends.cpu.kernels.vectors import Piece, Rows, clear, pieces
 from irc.backends.cpu.kernels.window import Geometry, Pair
 from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, f32, i64, u8
 
@@ -122,9 +121,9 @@ class WinogradConvolution:
         else:
             fitting = BLOCK_BYTES // (4 * (input_pitch + sum_pitch))
             limit = max(fitting, 2 * panels.tile.rows, min(self.outputs // 8, 64))
-            blocks, groups = min(round_up(ceil_div(tiles, limit), threads), ceil_div(tiles, 2)), 1
-        block = 2 * ceil_div(ceil_div(tiles, 2), max(blocks, 1))
-        scratch = 4 * (depth + block * input_pitch + (block + MAX_TILE_ROWS) * sum_pitch)
+            blocks, groups = min(round_up(ceil_div(tiles, limit), threads), tiles), 1
+        block = ceil_div(tiles, max(blocks, 1))
+        scratch = 4 * (depth + block * (input_pitch + sum_pitch))
         strides = row_strides(strides, self.epilogue, self.channels, self.outputs)
         return Plan(
             (*strides, *size, *output, *pads, down, across, tiles, blocks, groups), blocks * groups, scratch
@@ -137,8 +136,8 @@ class WinogradConvolution:
         panels, width, (depth, input_pitch, sum_pitch) = self._panels, self._panels.tile.width, self._pitches
 
         block, group = unravel(b.task, groups)
-        first, end = (2 * pairs for pairs in share(block, blocks, (tiles + 1) // 2))
-        count = end.at_most(tiles) - first
+        first, end = share(block, blocks, tiles)
+        count = end - first
         zeros = b.scratch.cast(f32)
         inputs = Rows(zeros + depth, input_pitch)
         sums = Rows(inputs(count), sum_pitch)
@@ -152,16 +151,16 @@ class WinogradConvolution:
             pixels = self._pixels(Rows(source, destination.input_stride), zeros, geometry, *corner(tile))
             for piece in pieces(b, self.channels):
                 loads = [partial(_load_through, pixels + at, piece) for at in range(self._positions)]
-                for position, value in enumerate(_transform(transforms(self.size).input, loads)):
-                    (inputs(tile) + piece.offset + position * depth).store(value)
+                for at, value in enumerate(_transform(transforms(self.size).input, loads)):
+                    (inputs(tile) + piece.offset + at * depth).store(value)
 
         for panel in b.range(*share(group, groups, panels.per_set)):
             bias = panels.locate(packed, panel)
             for position in b.range(self._positions):
                 panels.tile.multiply_into(
-                    Rows(sums.start + position * width, sum_pitch),
+                    sums.part(0, position * width),
                     count,
-                    Rows(inputs.start + position * depth, input_pitch),
+                    inputs.part(0, position * depth),
                     self.channels,
                     bias + (1 + position * self.channels) * width,
                     stream=4 * self.channels * width,

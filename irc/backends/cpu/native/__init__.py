@@ -1,8 +1,8 @@
 """Generating, linking and running machine code. Nothing here knows of nodes or of particular kernels."""
 
 from irc.backends.cpu.native import vector_math
-from irc.backends.cpu.native.builder import Builder, Variable
-from irc.backends.cpu.native.jit import Code, Kernel, assembly, compile_kernel, llvm_text
+from irc.backends.cpu.native.builder import Builder, Kernel, Variable
+from irc.backends.cpu.native.jit import Code, assembly, compile_kernel, llvm_text
 from irc.backends.cpu.native.memory import Arena, address_of, aligned, allocate
 from irc.backends.cpu.native.steps import Failure, Plan, Table, encode_step
 from irc.backends.cpu.native.target import Target, host, named_target

@@ -6,7 +6,7 @@ No IR pass runs afterwards, so loops are emitted already rotated and variables b
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from irc.backends.cpu.native.target import Target
 from irc.backends.cpu.native.types import Type, f64, i32, i64, u8
@@ -14,6 +14,12 @@ from irc.backends.cpu.native.values import Index, Operand, Pointer, Value
 
 Held = TypeVar("Held", Value, Pointer)
 Edge = tuple[str, list[Any]]  # A block that jumps, and what each variable holds as it does.
+
+
+class Kernel(Protocol):
+    """A hashable description of a function. Equal kernels must emit the same code."""
+
+    def emit(self, b: "Builder") -> None: ...
 
 
 class Variable(Generic[Held]):
@@ -31,6 +37,7 @@ class Builder:
         self.arguments = Pointer(self, i64, "%arguments")
         self.task = Value(self, i64, "%task")
         self.scratch = Pointer(self, u8, "%scratch")
+        self.callees: dict[Kernel, str] = {}
         self._taken = 0
         self._lines: list[str] = []
         self._allocations: list[str] = []
@@ -122,6 +129,14 @@ class Builder:
 
     def call_void(self, function: str, *arguments: Value | Pointer) -> None:
         self.statement(self._call(function, "void", arguments))
+
+    def run(self, kernel: Kernel, task: Index, *arguments: Index | Pointer) -> None:
+        """Call another kernel, which is compiled once for all its callers and must not fail."""
+        words = self.stack(i64, len(arguments))
+        for index, argument in enumerate(arguments):
+            words[index] = argument.as_integer() if isinstance(argument, Pointer) else argument
+        name = self.callees.setdefault(kernel, f"callee{len(self.callees)}")
+        self.call(name, i64, words, self.value(task), self.scratch)
 
     def intrinsic(self, name: str, *operands: Operand) -> Value:
         """An intrinsic whose operands and result share a type, such as sqrt, floor, roundeven or copysign."""

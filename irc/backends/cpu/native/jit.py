@@ -6,28 +6,22 @@ import itertools
 import os
 import threading
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakValueDictionary
 
 from llvmlite import binding
 
-from irc.backends.cpu.native.builder import Builder
+from irc.backends.cpu.native.builder import Builder, Kernel
 from irc.backends.cpu.native.cache import cached
 from irc.backends.cpu.native.target import Target
 from irc.core.errors import UnsupportedError
 
 
-class Kernel(Protocol):
-    """A hashable description of a function. Equal kernels must emit the same code."""
-
-    def emit(self, b: Builder) -> None: ...
-
-
 class Code:
     """A linked kernel. Its `address` is valid for as long as this object lives."""
 
-    def __init__(self, library: Any) -> None:
-        self._library = library
+    def __init__(self, library: Any, callees: "list[Code]") -> None:
+        self._library, self._callees = library, callees
         self.address: int = library["entry"]
 
 
@@ -46,23 +40,33 @@ def compile_kernel(kernel: Kernel, target: Target) -> Code:
         if code is None:
             if not target.runs_here:
                 raise UnsupportedError(f"this machine cannot run code for the target {target!r}")
-            text = llvm_text(kernel, target)
+            b = _built(kernel, target)
+            text, callees = (
+                b.text(),
+                {name: compile_kernel(callee, target) for callee, name in b.callees.items()},
+            )
             key = hashlib.sha256(f"{binding.llvm_version_info}{tuple(target)}{text}".encode()).hexdigest()
             image = cached(key, lambda: _machine(target).emit_object(_parse(text, target)))
-            code = _linked[kernel, target] = _link(image)
+            code = _linked[kernel, target] = _link(image, callees)
         return code
 
 
 def llvm_text(kernel: Kernel, target: Target) -> str:
-    b = Builder(target)
-    kernel.emit(b)
-    return b.text()
+    return _built(kernel, target).text()
 
 
 def assembly(kernel: Kernel, target: Target) -> str:
-    """The kernel's instructions for any target, also one that cannot run here."""
+    """The instructions of a kernel and of those it calls, for any target, also one that cannot run here."""
+    b = _built(kernel, target)
     with _lock:
-        return str(_machine(target).emit_assembly(_parse(llvm_text(kernel, target), target)))
+        own = _machine(target).emit_assembly(_parse(b.text(), target))
+    return "".join([own, *[assembly(callee, target) for callee in b.callees]])
+
+
+def _built(kernel: Kernel, target: Target) -> Builder:
+    b = Builder(target)
+    kernel.emit(b)
+    return b
 
 
 def _parse(text: str, target: Target) -> Any:
@@ -93,6 +97,8 @@ def _linker() -> Any:
     return linker
 
 
-def _link(image: bytes) -> Code:
+def _link(image: bytes, callees: dict[str, Code]) -> Code:
     library = binding.JITLibraryBuilder().add_object_img(image).add_current_process().export_symbol("entry")
-    return Code(library.link(_linker(), f"kernel{next(_library_numbers)}"))
+    for name, callee in callees.items():
+        library.import_symbol(name, callee.address)
+    return Code(library.link(_linker(), f"kernel{next(_library_numbers)}"), list(callees.values()))

@@ -10,7 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from irc.backends.cpu.native.jit import Code, Kernel, compile_kernel
+from irc.backends.cpu.native.builder import Kernel
+from irc.backends.cpu.native.jit import Code, compile_kernel
 from irc.backends.cpu.native.memory import address_of, allocate
 from irc.backends.cpu.native.scheduler import Seat, Shared, Stopper, Worker
 from irc.backends.cpu.native.target import host
@@ -40,7 +41,7 @@ class Pool:
             (Shared.ACQUIRE_LOCK, api.PyThread_acquire_lock),
             (Shared.RELEASE_LOCK, api.PyThread_release_lock),
         ):
-            self._state[word] = ctypes.cast(function, ctypes.c_void_p).value
+            self._state[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
         for seat in range(1, threads):
             lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))()
             api.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)

@@ -87,7 +87,8 @@ def sigmoid(x: Value) -> Value:
 def gelu(x: Value) -> Value:
     """x (1 + erf(x / sqrt(2))) / 2, in half the instructions of that formula and without its cancellation."""
     size = abs(x).at_most(9.0)
-    return (-size).fma(_exp2(polynomial(size, _LOG2_TAIL)), x.at_least(0.0))
+    tail = (size < 9.0).select(_exp2(polynomial(size, _LOG2_TAIL)), 0.0)
+    return (-size).fma(tail, x.at_least(0.0))
 
 
 def _exp2(x: Value) -> Value:

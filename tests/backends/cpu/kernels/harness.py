@@ -3,12 +3,24 @@
 import ctypes
 import math
 import mmap
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from irc.backends.cpu.native import Table, address_of, aligned, compile_kernel, encode_step, named_target
+from irc.backends.cpu.native import (
+    Plan,
+    Table,
+    Target,
+    address_of,
+    aligned,
+    compile_kernel,
+    encode_step,
+    named_target,
+    stored_as,
+)
 
 LIBC = ctypes.CDLL(None)
 
@@ -99,3 +111,25 @@ class Residual:
         """Operands for `result`, and what they make of it."""
         full, column, scalar = floats(rng, *result.shape), floats(rng, result.shape[-1]), floats(rng, 1)
         return (full, column, scalar), np.maximum(result + full, 0) * column + scalar
+
+
+class Map(NamedTuple):
+    """Applies a function to arrays, `lanes` elements at a time under a mask."""
+
+    target: Target
+    function: Callable
+    dtypes: tuple
+    lanes: int
+
+    def emit(self, b):
+        *sources, output = (b.pointer(stored_as(dtype)) for dtype in self.dtypes)
+        count = b.integer()
+        for i in b.range(0, count, self.lanes):
+            mask = b.first_lanes(count - i, self.lanes)
+            result = self.function(*[(source + i).load(self.lanes, mask, 1) for source in sources])
+            (output + i).store(result.cast(output.element), mask)
+
+
+def mapped(target, function, dtype, *arrays, lanes=None):
+    kernel = Map(target, function, (*[array.dtype for array in arrays], dtype), lanes or target.lanes)
+    return run(kernel, Plan([len(arrays[0])], 1), *arrays, np.zeros(len(arrays[0]), dtype))[-1]

@@ -54,6 +54,10 @@ class Panels:
         """In bytes."""
         return 4 * self.sets * self.per_set * self.panel_words
 
+    @property
+    def streams(self) -> bool:
+        return self.size > RESIDENT_BYTES
+
     def product(self, rows: int, row_bytes: int, copies: int = 1, sets: int = 1) -> Product:
         work = self.panel_words // self.arithmetic.target.lanes + 4 * self.tile.vectors
         return Product(rows, row_bytes, sets * self.per_set, self.tile.columns, work, copies)
@@ -141,7 +145,7 @@ class Panels:
                 panel + (self.headers + first_part // parts * self.run_steps + skipped) * width,
                 initial=Rows(start.value, chunk.at_most(1) * width if chunks > 1 else 0),
                 sums=tile_sums,
-                stream=4 * width * per_chunk * part_steps if self.size > RESIDENT_BYTES else 0,
+                stream=4 * width * per_chunk * part_steps * self.streams,
                 before=before,
             ):
                 for row in b.range(first, last.select(end, first)):

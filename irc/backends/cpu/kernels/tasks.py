@@ -1,8 +1,9 @@
 """Cutting work into tasks. Work is counted in vector multiply-adds, of which a core does two in a cycle."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from irc.backends.cpu.native import Index, Value
+from irc.backends.cpu.native import Index, Value, i64
 
 THREAD_WORK = 8192
 """The least work that pays for bringing in another thread."""
@@ -47,6 +48,20 @@ def unravel(index: Value, *sizes: Index) -> list[Value]:
         coordinates.append(index % size)
         index //= size
     return [index, *reversed(coordinates)]
+
+
+def coordinates(first: Value, end: Value, *sizes: Index) -> Iterator[tuple[Value, list[Value]]]:
+    """Loop over a range of row-major indices, with coordinates that are counted and not divided."""
+    b = first.b
+    outermost, *digits = (b.variable(start) for start in unravel(first, *sizes))
+    for index in b.range(first, end):
+        yield index, [outermost.value, *[digit.value for digit in digits]]
+        carry = b.value(1)
+        for digit, size in reversed(list(zip(digits, sizes, strict=True))):
+            if isinstance(size, Value) or size > 1:
+                wraps = (digit.value + carry).eq(size)
+                digit.value, carry = wraps.select(0, digit.value + carry), wraps.cast(i64)
+        outermost.value += carry
 
 
 class Product(NamedTuple):

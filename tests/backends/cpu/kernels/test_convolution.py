@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from irc.backends.cpu.kernels import Pooling, TransposedConvolution, Window, convolution
+from irc.backends.cpu.kernels.adaptive import AdaptiveConvolution
 from irc.backends.cpu.kernels.depthwise import DepthwiseConvolution
 from irc.backends.cpu.kernels.direct import DirectConvolution
 from irc.backends.cpu.kernels.winograd import WinogradConvolution
@@ -154,8 +155,26 @@ def test_depthwise(target, channels, window):
 def test_winograd(target, channels, outputs, pixels, size):
     layer = Layer(channels, outputs, Window((3, 3)))
     kernel = convolution(target, *layer, Residual(), pixels=pixels)
-    assert isinstance(kernel, WinogradConvolution) and kernel.size == size
+    assert isinstance(kernel, WinogradConvolution) and kernel.tile == (size, size)
     assert isinstance(convolution(target, *layer, winograd=False, pixels=pixels), DirectConvolution)
+    check(kernel, layer)
+
+
+@every_width
+@pytest.mark.parametrize(
+    "window",
+    [
+        Window((1, 3)),
+        Window((1, 7), dilations=(1, 12)),
+        Window((5, 1), dilations=(2, 1)),
+        Window((3, 3), dilations=(2, 3)),
+    ],
+)
+def test_winograd_for_long_inputs_and_direct_for_short_ones(target, window):
+    layer = Layer(33, 32, window)
+    kernel = convolution(target, *layer, Residual())
+    assert isinstance(kernel, AdaptiveConvolution)
+    assert [kernel.plan(2, 1, (n, n), (n, n), (1, 1)).integers[-1] for n in (2, 100)] == [False, True]
     check(kernel, layer)
 
 

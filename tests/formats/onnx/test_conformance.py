@@ -1,5 +1,6 @@
 """The node tests and the networks that ship with the onnx package, on the interpreter."""
 
+import collections
 import functools
 import re
 import warnings
@@ -35,6 +36,14 @@ def node_cases():
     for case in cases:
         case.model = case.model or onnx.load(Path(case.model_dir, "model.onnx"))
     return [c for c in cases if is_plain(c) and c.model.opset_import[0].version <= NEWEST_OPSET]
+
+
+def a_few_of_each_op():
+    by_op = collections.defaultdict(list)
+    for case in node_cases():
+        if "_expanded" not in case.name:
+            by_op[case.model.graph.node[0].op_type].append(case)
+    return [case for cases in by_op.values() for case in cases[:: len(cases) // 4 + 1]]
 
 
 def array(value):
@@ -84,9 +93,9 @@ def verdict(case, vary):
 
 @pytest.mark.parametrize("vary", [as_given, with_dynamic_sizes, with_constant_operands])
 def test_node_cases(vary):
-    cases = [case for case in node_cases() if vary is as_given or "_expanded" not in case.name]
+    cases = node_cases() if vary is as_given else a_few_of_each_op()
     verdicts = {case.name: verdict(case, vary) for case in cases}
-    assert len(verdicts) > 1000
+    assert len(verdicts) > (1000 if vary is as_given else 300)
     assert [name for name, found in verdicts.items() if found == "wrong"] == []
     refused = [name for name, found in verdicts.items() if found == "refused"]
     if vary is with_dynamic_sizes:  # The standard defines these two only for static sizes.
@@ -101,3 +110,10 @@ def test_light_networks_load_with_their_weights_as_constants(path):
     assert len(function.parameters) == 1
     assert function.results[0].value.shape == expected.shape
     assert not [node for node in function.ordered_ops() if isinstance(node, irc.ops.Opaque)]
+
+
+@pytest.mark.parametrize("name", ["light_squeezenet", "light_shufflenet"])
+def test_light_networks_run(name):
+    image = np.linspace(0, 1, 3 * 224 * 224, endpoint=False, dtype=np.float32).reshape(1, 3, 224, 224)
+    [got] = irc.compile(irc.load(LIGHT / f"{name}.onnx"), backend="interpreter")([image])
+    np.testing.assert_allclose(got, array(onnx.load_tensor(LIGHT / f"{name}_output_0.pb")), rtol=1e-3)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from irc import ops
-from irc.core.element_type import Array, ElementType, dynamic, f64, i32, i64
+from irc.core.element_type import Array, ElementType, dynamic, f32, f64, i32, i64
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.output import Output
@@ -18,6 +18,8 @@ from irc.formats.onnx.writer.draft import Slot
 N = TypeVar("N", bound=Node)
 
 _RELABELLING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze)
+_STAND_INS = {i32: i32.range, i64: i64.range, f32: (-(2**24), 2**24), f64: (-(2**53), 2**53)}
+"""Types to compute in, and the integers that each holds exactly."""
 
 
 def absorbable(value: Output, kind: type[N]) -> N | None:
@@ -85,14 +87,14 @@ def as_index_type(g: Builder, indices: Slot, kind: ElementType) -> Slot:
 def working_type(g: Builder, op_type: str, *values: Output) -> ElementType:
     """The type of `values` if the op takes it, and otherwise one that it takes and that holds them."""
     kind = next((value.element_type for value in values if value.element_type is not dynamic), dynamic)
-    is_new = g.target.is_foreign
+    is_new = g.target.is_converted
     if versions.takes(op_type, kind, g.opset) and not (
         is_new and versions.is_seldom_implemented(op_type, kind)
     ):
         return kind
-    for wide, (low, high) in ((i32, i32.range), (i64, i64.range), (f64, (-(2**53), 2**53))):
+    for wide, (low, high) in _STAND_INS.items():
         ends = [end for value in values for end in (value.bounds().min, value.bounds().max)]
-        holds = all(low <= end <= high or (wide is not i32 and abs(end) == math.inf) for end in ends)
+        holds = all(low <= end <= high or (wide.bitwidth == 64 and abs(end) == math.inf) for end in ends)
         if versions.takes(op_type, wide, g.opset) and holds and wide.bitwidth >= kind.bitwidth:
             return wide
     if versions.takes(op_type, kind, g.opset):

@@ -30,7 +30,7 @@ _SAME_NAME = (
 )  # fmt: skip
 _OP_TYPES: dict[type[Node], str] = {kind: kind.type_info.name for kind in _SAME_NAME} | {
     ops.Negative: "Neg", ops.Ceiling: "Ceil", ops.Subtract: "Sub", ops.Multiply: "Mul", ops.Divide: "Div",
-    ops.Power: "Pow", ops.Maximum: "Max", ops.Minimum: "Min", ops.LessEqual: "LessOrEqual",
+    ops.Power: "Pow", ops.LessEqual: "LessOrEqual",
     ops.GreaterEqual: "GreaterOrEqual", ops.LogicalAnd: "And", ops.LogicalOr: "Or", ops.LogicalXor: "Xor",
 }  # fmt: skip
 _LONGEST_VARIADIC = 64  # Each step copies the inputs so far.
@@ -98,7 +98,7 @@ def clamp(g: Builder, node: ops.Clamp) -> Emitted:
 
 @emitter(ops.Maximum, ops.Minimum)
 def extremum(g: Builder, node: ops.Maximum | ops.Minimum) -> Emitted:
-    op_type, kind = _OP_TYPES[type(node)], node.output().element_type
+    op_type, kind = node.type_info.name[:3], node.output().element_type
     if g.opset < 8 and not node.a.partial_shape.same_as(node.b.partial_shape):
         raise UnsupportedError(f"{op_type} broadcasts only from opset 8")
     if not versions.takes(op_type, kind, g.opset) and g.opset >= 9:

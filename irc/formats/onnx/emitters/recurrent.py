@@ -36,11 +36,6 @@ def sequence(g: Builder, node: AllSteps) -> Emitted:
     steps, *last = g.multiple(
         op_type, len(node.outputs), *inputs, node.operand("p"), required=1, **_cell(node)
     )
-    if (
-        not is_full and lengths.bounds().min <= 0
-    ):  # Runtimes give a row of no steps zeros, not its first state.
-        is_empty = ops.Unsqueeze(ops.Equal(lengths, 0), [1])
-        last = [g.op("Where", is_empty, first, final) for first, final in zip(states, last, strict=True)]
     return transposed(g, steps, [2, 1, 0, 3]), *(transposed(g, state, [1, 0, 2]) for state in last)
 
 

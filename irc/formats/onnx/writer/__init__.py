@@ -104,17 +104,14 @@ def _encoded(function: Function, opset: int | None, location: str | None) -> tup
 
 def _drafted(function: Function, target: Target) -> Draft:
     importlib.import_module("irc.formats.onnx.emitters")  # They import this package.
-    is_converted = target.opset != target.source_opset
-    if is_converted:
-        from irc.formats.onnx.writer import schemas
+    if target.is_converted:
+        from irc.formats.onnx.writer.schemas import check_opset
 
-        schemas.check_opset(target.opset)
+        check_opset(target.opset)
     main = Builder(function.name, target).build(function, len(function.parameters))
     for operation in (operation for graph in main.graphs() for operation in graph.operations):
         if operation.refusal:
             raise UnsupportedError(operation.refusal)
-        if is_converted:
-            schemas.check_types(operation, target.opset)
     main.sink_initializers()
     return main
 
@@ -123,7 +120,7 @@ def _describe(model: ModelProto, function: Function, target: Target, restored: S
     info = _info(function) or origin.ModelInfo(producer_name="irc", producer_version=VERSION)
     needed = least_ir_version(target.opset)
     stored = info.get("ir_version", needed)
-    model.ir_version = max(stored, 4 if target.opset == target.source_opset else needed)
+    model.ir_version = max(stored, needed if target.is_converted else 4)
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         if field in info:
             setattr(model, field, info.get(field))

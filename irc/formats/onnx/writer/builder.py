@@ -63,8 +63,13 @@ class Target:
     """By domain and name."""
 
     @property
+    def is_converted(self) -> bool:
+        """Then no node is known to be valid as it stands, and each is checked against its schema."""
+        return self.opset != self.source_opset
+
+    @property
     def is_foreign(self) -> bool:
-        """Then no node is known to have run as ONNX, and each is written in a form that runtimes have."""
+        """Then an op may use freedoms that ONNX's lacks, or types that no runtime has for it."""
         return self.source_opset is None
 
 
@@ -116,8 +121,12 @@ class Builder:
         return operation.outputs or self.add(operation, count)
 
     def add(self, operation: Operation, count: int) -> list[Slot]:
+        if self.target.is_converted:
+            from irc.formats.onnx.writer.schemas import type_fault
+
+            if fault := type_fault(operation, self.opset):
+                raise UnsupportedError(fault)
         operation.outputs = [Slot(self.graph, operation) for _ in range(count)]
-        operation.reason = self._current
         return operation.outputs
 
     @staticmethod
@@ -258,7 +267,8 @@ class Builder:
         outputs = []
         for result in function.results:
             slot = self.slot(result.value)
-            if slot.array is not None and slot.array.nbytes <= SMALL_BYTES:
+            is_taken = self.opset >= 9 or result.value.element_type.is_float
+            if slot.array is not None and slot.array.nbytes <= SMALL_BYTES and is_taken:
                 [slot] = self.add(Operation("Constant", [], {"value": slot.array}), 1)
             elif slot.graph is not self.graph or taken.get(slot, result.name) != result.name:
                 [slot] = self.add(Operation("Identity", [slot], {}), 1)

@@ -50,8 +50,6 @@ class Operation:
     outputs: list[Slot] = field(default_factory=list)
     source: Node | None = None
     """The irc node whose name and notes it carries."""
-    reason: Node | None = None
-    """The node of the Function that it was made for."""
     origin: Origin | None = None
     """Stands for the op type and attributes of a Call or an Opaque node."""
     refusal: str = ""

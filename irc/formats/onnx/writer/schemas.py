@@ -5,7 +5,7 @@ from typing import Any
 import onnx.defs
 
 from irc.core.element_type import dynamic
-from irc.core.errors import IrcError, UnsupportedError
+from irc.core.errors import IrcError
 from irc.formats.onnx.protos import NodeProto, subgraphs
 from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.draft import Operation
@@ -28,7 +28,9 @@ def carries_over(node: NodeProto, source: int, target: int) -> bool:
     if not (onnx.defs.has(node.op_type, source) and onnx.defs.has(node.op_type, target)):
         return False
     old, new = (onnx.defs.get_schema(node.op_type, opset) for opset in (source, target))
-    return old.since_version == new.since_version or _signature(old) == _signature(new)
+    return old.since_version == new.since_version or (
+        _signature(old) == _signature(new) and (source < target or _descriptions(old) == _descriptions(new))
+    )
 
 
 def _signature(schema: onnx.defs.OpSchema) -> Any:
@@ -37,17 +39,21 @@ def _signature(schema: onnx.defs.OpSchema) -> Any:
     return ports, defaults, schema.deprecated
 
 
-def check_types(operation: Operation, opset: int) -> None:
-    """Refuse an operation that is given an element type which it does not take in this opset."""
+def _descriptions(schema: onnx.defs.OpSchema) -> Any:
+    """Only they show that a later version takes more values, such as negative axes or another mode."""
+    return {field.name: field.description for field in (*schema.inputs, *schema.attributes.values())}
+
+
+def type_fault(operation: Operation, opset: int) -> str:
+    """Says which element type the operation is given and does not take in this opset, if any."""
     if not onnx.defs.has(operation.op_type, opset) or (operation.origin and operation.origin["domain"]):
-        return
-    schema = onnx.defs.get_schema(operation.op_type, opset)
-    given = iter(operation.inputs)
+        return ""
+    ports, given = onnx.defs.get_schema(operation.op_type, opset).inputs, iter(operation.inputs)
     is_given = operation.origin["inputs"] if operation.origin else [True] * len(operation.inputs)
     for index, slot in enumerate([next(given) if present else None for present in is_given]):
         kind = dynamic if slot is None or slot.known is None else slot.known.element_type
         if code := DATA_TYPES.get(kind):
-            port = schema.inputs[min(index, len(schema.inputs) - 1)]
-            if f"tensor({onnx.TensorProto.DataType.Name(code).lower()})" not in port.types:
-                fault = f"in ONNX opset {opset}, {operation.op_type} does not take {kind}"
-                raise UnsupportedError(f"{operation.reason!r}: {fault}")
+            spelled = f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+            if spelled not in ports[min(index, len(ports) - 1)].types:
+                return f"{operation.op_type} does not take {kind}"
+    return ""

@@ -51,7 +51,7 @@ _INTEGRAL_SINCE: dict[str, dict[int, tuple[ElementType, ...]]] = {
     "Add Sub Mul Div": {7: _WIDE, 14: _NARROW},
     "Max Min Clip": {12: _INTEGERS},
     "Pow": {12: (et.i32, et.i64)},
-    "Equal": {7: (et.boolean, et.i32, et.i64), 11: _INTEGERS},
+    "Equal": {7: (et.boolean, et.i32, et.i64), 11: (et.u32, et.u64, *_NARROW)},
     "Less Greater LessOrEqual GreaterOrEqual": {9: _INTEGERS},
     "MatMul PRelu": {9: _WIDE},
     "ReduceSum ReduceProd ReduceMean ReduceL1 ReduceL2 CumSum": {7: _WIDE},
@@ -83,7 +83,9 @@ def least_ir_version(opset: int) -> int:
 
 
 def takes(op_type: str, kind: ElementType, opset: int) -> bool:
-    """Does the op compute on this type? For floats it always does."""
+    """Does the op compute on this type?"""
+    if op_type == "Equal" and kind.is_float:
+        return opset >= 11
     if not kind.is_integral or op_type not in _TAKES_SINCE:
         return True
     return _TAKES_SINCE[op_type].get(kind, opset + 1) <= opset

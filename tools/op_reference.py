@@ -42,6 +42,8 @@ def _decomposes(kind: type[irc.Node]) -> bool:
 def _support(kind: type[irc.Node]) -> str:
     if kind is ops.Opaque:
         return "It is written only to the format that it came from, and does not run."
+    if kind.upgrade is not irc.Node.upgrade:
+        return "For ONNX and the CPU backend it is upgraded to another op. OpenVINO: direct."
     direct = {
         "ONNX": has_emitter(kind) or kind in _STRUCTURE,
         "OpenVINO": kind.in_opsets,

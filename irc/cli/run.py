@@ -16,7 +16,7 @@ from irc.cli.common import load_feed, load_model, load_plugins, new_parser, note
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
-from irc.debug.inputs import Feed, candidate_feeds
+from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits
 from irc.formats.files import replacing
 from irc.passes import Manager, pipeline
 
@@ -77,16 +77,16 @@ def _run(args: argparse.Namespace) -> int:
 def _first_result(run: Executable, function: Function, given: Feed | None) -> tuple[Feed, Outputs]:
     if given is not None:
         return given, run(given)
-    refusal = None
+    refusals = []
     for feed in candidate_feeds(function, ends=False):
         try:
             outputs = run(feed)
         except IrcError as error:
-            refusal = error
+            refusals.append(error)
         else:
             note("generated inputs: " + (", ".join(f"{n}{list(a.shape)}" for n, a in feed.items()) or "none"))
             return feed, outputs
-    raise IrcError(f"the model runs on none of the generated inputs, so give some with --input: {refusal}")
+    raise no_feed_fits(refusals[0])
 
 
 def _preview(array: Array) -> str:

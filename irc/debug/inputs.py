@@ -8,7 +8,7 @@ import numpy as np
 
 from irc import ops
 from irc.core.element_type import Array, dynamic, f32
-from irc.core.errors import UnsupportedError
+from irc.core.errors import IrcError, UnsupportedError
 from irc.core.expression import Symbol
 from irc.core.function import Function
 from irc.core.output import Input, Output
@@ -18,8 +18,8 @@ from irc.core.values import moved_inputs
 Feed = dict[str, Array]
 
 _MAX_ELEMENTS = 1 << 24
-_SMALL_ROUNDS = 4
-_LADDER = (32, 64, 128, 224, 256, 512, 1024)
+_MAX_GUESSED = 6
+_LADDER = (32, 64, 128, 224, 256, 512, 1024, 16000)
 """Sizes to try after the small ones, for models whose strides and windows need room."""
 
 
@@ -35,25 +35,46 @@ def candidate_feeds(function: Function, seed: int = 0, *, ends: bool = True) -> 
     """
     rng = np.random.default_rng(seed)
     shapes = [p.output().partial_shape for p in function.parameters if p.output().rank]
-    symbols = {s: None for shape in shapes for s in sorted(shape.symbols, key=lambda s: s.key)}
+    symbols = list({s: None for shape in shapes for s in sorted(shape.symbols, key=lambda s: s.key)})
     leading = {symbol for shape in shapes for symbol in shape[0].symbols}
-    for round_ in range(0 if ends else 2, _SMALL_ROUNDS + len(_LADDER)):
-        sizes = {symbol: _size(symbol, round_, symbol in leading, rng) for symbol in symbols}
+    for round_, wishes in enumerate(_wishes(symbols, leading, rng)):
+        if round_ < 2 and not ends:
+            continue
+        sizes = {s: int(min(max(wish, s.min), s.max)) for s, wish in zip(symbols, wishes, strict=True)}
         while _too_large(function, sizes) and (larger := [s for s in sizes if sizes[s] > max(s.min, 1)]):
             largest = max(larger, key=sizes.__getitem__)
             sizes[largest] = max(sizes[largest] // 2, int(largest.min))
         yield {p.name: _values(p, _shape(p, sizes), sizes, round_, rng) for p in function.parameters}
 
 
-def _size(symbol: Symbol, round_: int, is_leading: bool, rng: np.random.Generator) -> int:
-    low = int(symbol.min)
-    if round_ == 0:
-        return low
-    if round_ == 1:
-        return int(symbol.max) if symbol.max < math.inf else max(low, 1)
-    if round_ < _SMALL_ROUNDS:
-        return int(min(low + rng.integers(1 + (low == 0), 7), symbol.max))
-    return int(min(max(1 if is_leading else _LADDER[round_ - _SMALL_ROUNDS], low), symbol.max))
+def no_feed_fits(refusal: IrcError) -> IrcError:
+    return IrcError(f"the model runs on no generated input; try --input or --shape. For one: {refusal}")
+
+
+def _wishes(symbols: list[Symbol], leading: set[Symbol], rng: np.random.Generator) -> Iterator[list[float]]:
+    """Sizes for the symbols, not yet limited to their ranges."""
+
+    def inside(symbol: Symbol) -> float:
+        return symbol.min + int(rng.integers(1 + (symbol.min == 0), 7))
+
+    yield [symbol.min for symbol in symbols]
+    yield [symbol.max if symbol.max < math.inf else 1 for symbol in symbols]
+    for _ in range(3):
+        yield [inside(symbol) for symbol in symbols]
+    for guess in _guesses(symbols, leading) if symbols else ():
+        yield from (guess, guess)  # Values differ between even and odd rounds.
+
+
+def _guesses(symbols: list[Symbol], leading: set[Symbol]) -> Iterator[list[float]]:
+    """Sizes for models that need some of them to agree, or to be large."""
+    yield from ([size] * len(symbols) for size in (3, 1))
+    inner = [symbol for symbol in symbols if symbol not in leading][:_MAX_GUESSED]
+    for total in inner[: len(inner) * (len(inner) > 2)]:  # Such as a mask over a cache and new tokens.
+        for part in (2, 5):
+            yield [part * (len(inner) - 1) if symbol is total else part for symbol in symbols]
+    for size in _LADDER:
+        for large in [inner or symbols, *([symbol] for symbol in inner if len(inner) > 1)]:
+            yield [size if symbol in large else 1 for symbol in symbols]
 
 
 def _shape(parameter: Parameter, sizes: dict[Symbol, int]) -> list[int]:
@@ -75,6 +96,9 @@ def _values(
         return np.asarray(rng.standard_normal(shape, np.float32), kind.dtype)
     if not kind.is_integral:
         raise UnsupportedError(f"cannot make up values of type {kind} for the input {parameter.name}")
+    if kind.kind == "boolean" and math.prod(shape) == 1 and parameter.function is not None:
+        flags = [p for p in parameter.function.parameters if p.element_type is kind]
+        return np.full(shape, round_ >> flags.index(parameter) % 2 & 1, bool)  # Each branch gets its turn.
     uses = _final_uses(parameter.output())
     low, high = _integer_range(uses, kind.bitwidth, sizes, round_)
     low, high = max(low, kind.range[0]), min(high, kind.range[1])

@@ -10,7 +10,7 @@ from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.core.node import Node
 from irc.debug.compare import difference
-from irc.debug.inputs import Feed, candidate_feeds
+from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits
 
 Transform = Callable[[Function, int | None, Callable[[str, Node], None] | None], object]
 """Changes a Function in place, making at most so many rewrites, and announcing each."""
@@ -83,7 +83,7 @@ def default_tolerance(*functions: Function) -> float:
 
 def samples(function: Function, feeds: Sequence[Feed] = ()) -> list[Sample]:
     """Run the model on the given feeds or, without any, on the generated ones that it accepts."""
-    run, found, refusal = Interpreter(repeatable(function)), [], None
+    run, found, refusals = Interpreter(repeatable(function)), [], []
     for feed in feeds or candidate_feeds(function):
         run.reset_state()
         try:
@@ -91,13 +91,11 @@ def samples(function: Function, feeds: Sequence[Feed] = ()) -> list[Sample]:
         except IrcError as error:
             if feeds:
                 raise
-            refusal = error
+            refusals.append(error)
         if not feeds and len(found) == _WANTED_FEEDS:
             break
     if not found:
-        raise IrcError(
-            f"the model runs on none of the generated inputs, so give some with --input: {refusal}"
-        )
+        raise no_feed_fits(refusals[2])
     return found
 
 

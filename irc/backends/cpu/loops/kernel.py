@@ -103,7 +103,7 @@ class _Emitter:
         given = zip(kernel.extents, b.integers(len(kernel.extents)), strict=True)
         self.bounds: list[tuple[Index, Index]] = [(0, size if n is None else n) for n, size in given]
         self.arguments = b.integers(kernel.arguments)
-        shares, rest = [(axis, *b.integers(2)) for axis in kernel.split_axes], b.task
+        shares, rest = [(axis, b.integer(), b.integer()) for axis in kernel.split_axes], b.task
         for axis, chunk, count in reversed(shares):
             first, rest = rest % count * chunk, rest // count
             self.bounds[axis] = first, (first + chunk).at_most(self.bounds[axis][1])

@@ -8,7 +8,7 @@ from irc.backends.cpu.loops.code import Instruction, flattened
 from irc.backends.cpu.loops.kernel import Argument, LoopKernel
 from irc.backends.cpu.native import Target
 from irc.backends.cpu.sizes import Shape, Size, product
-from irc.backends.cpu.terms import COSTLY, Affine, Buffer, Term, ordered
+from irc.backends.cpu.terms import COSTLY, REDUCTIONS, Affine, Buffer, Term, ordered
 
 _ACCESSES = ("load", "store", "kept")
 _WIDEST_REDUCTION = 4
@@ -55,7 +55,7 @@ def loop_nest(
 
     code = tuple(map(anonymous, flattened(stores)))
     is_serial = any(len(store.args) > 2 for store in stores)  # Scattered stores may collide.
-    lanes = 1 if is_serial else _lanes(code, vector_axis, extents[vector_axis], len(reduced), target)
+    lanes = 1 if is_serial else _lanes(code, vector_axis, extents, len(reduced), target)
     static = tuple(extent if isinstance(extent, int) else None for extent in extents)
     types = tuple(buffer.type for buffer in buffers)
     kernel = LoopKernel(code, static, len(reduced), vector_axis, lanes, types, len(arguments), is_serial)
@@ -73,10 +73,14 @@ def _merged(axes: Sequence[int], shape: Shape, places: Sequence[Affine]) -> list
     return groups
 
 
-def _lanes(code: Sequence[Instruction], axis: int, extent: Size, rows: int, target: Target) -> int:
+def _lanes(code: Sequence[Instruction], axis: int, extents: Sequence[Size], rows: int, target: Target) -> int:
+    extent, kept = extents[axis], len(extents) - rows
     varies: list[bool] = []
     for op, _, args, detail in code:
-        varies.append(detail[1][axis] != 0 if op == "index" else any(varies[arg] for arg in args))
+        is_reduced = op in REDUCTIONS and axis >= kept
+        varies.append(
+            detail[1][axis] != 0 if op == "index" else not is_reduced and any(varies[a] for a in args)
+        )
     inner = [instruction for instruction, is_inner in zip(code, varies, strict=True) if is_inner]
     if any(map(is_scalar_only, inner)):
         return 1

@@ -30,6 +30,11 @@ class Rows:
     def mean(self, term: Term) -> Term:
         return self.total(term) / size_term(self.count, len(self.shape)).to(term.type)
 
+    def standard(self, x: Term, epsilon: float, *, centred: bool = True) -> Term:
+        """`x` with a mean square of 1."""
+        x = x - self.mean(x) if centred else x
+        return x * _reciprocal((self.mean(x * x) + epsilon).apply("sqrt"))
+
     def reduced(self, *terms: Term) -> list[Tensor]:
         """Store one element of each term for each row; the reduced axes get the size 1."""
         shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
@@ -97,9 +102,7 @@ def layer_norm(lower: Lowerer, node: Any) -> Tensor:
     scale, *bias = (lower.operand(source, tensor.shape) for source in node.inputs[1:])
 
     def formula(keep: Callable[[Term], Term]) -> Term:
-        x = keep(rows.x)
-        x = x - rows.mean(x) if type(node) is ops.LayerNormalization else x
-        normal = x * _reciprocal((rows.mean(x * x) + node.epsilon).apply("sqrt"))
+        normal = rows.standard(keep(rows.x), node.epsilon, centred=type(node) is ops.LayerNormalization)
         return normal.apply("fma", scale, *bias) if bias else normal * scale
 
     return rows.normalized(formula)
@@ -121,6 +124,19 @@ def mean_variance(lower: Lowerer, node: ops.MVN) -> Tensor:
         )
 
     return rows.normalized(formula)
+
+
+@lowers(ops.GroupNormalization)
+def group_norm(lower: Lowerer, node: ops.GroupNormalization) -> Tensor:
+    """Splitting the channels into groups keeps any layout, which flattening each group would not."""
+    tensor, groups = lower.tensor(node.data), node.num_groups
+    batch, channels, *spatial = tensor.shape
+    shape = (batch, groups, channels // groups, *spatial)
+    rows = Rows(lower, lower.reshape(tensor, shape), range(2, len(shape)))
+    by_channel = (lower.reshape(lower.tensor(v), (*shape[1:3], *[1] * len(spatial))) for v in node.inputs[1:])
+    scale, bias = (lower.broadcast(part, shape).term for part in by_channel)
+    normal = rows.normalized(lambda keep: rows.standard(keep(rows.x), node.epsilon).apply("fma", scale, bias))
+    return lower.reshape(normal, tensor.shape)
 
 
 @lowers(ops.CumSum)

@@ -8,10 +8,11 @@ from irc.backends.cpu import kernels
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
 from irc.backends.cpu.lowering.products import floats, row_major, stacked, start, steps_of
 from irc.backends.cpu.producers import packed_buffer
-from irc.backends.cpu.sizes import product
+from irc.backends.cpu.sizes import Shape, product
 from irc.backends.cpu.steps import Launch, Pointer
 from irc.backends.cpu.tensor import Tensor
 from irc.core.element_type import boolean, f32
+from irc.core.output import Output
 
 
 @lowers(ops.ScaledDotProductAttention)
@@ -29,7 +30,15 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
         raise Declined("the scale is not positive")
     lower.same(given[1].shape[-1], depth, "the sizes of queries and keys")
     lower.same(given[1].shape[-2], keys, "the numbers of keys and values")
-    views = {name: stacked(lower, row_major(lower, t), batch) for name, t in zip("qkv", given, strict=True)}
+    shared = [_repeated_heads(lower, source, batch) for source in (node.key, node.value)]
+    batches, group = [batch] * 3, 1
+    if shared[0] and shared[1] and shared[0][1] == shared[1][1]:
+        (given[1], group), (given[2], _) = shared[0], shared[1]
+        batches[1:] = [(batch[0], given[1].shape[1])] * 2
+    views = {
+        name: stacked(lower, row_major(lower, tensor), sizes)
+        for name, tensor, sizes in zip("qkv", given, batches, strict=True)
+    }
     # Heads lie side by side, as the projection that follows wants them.
     views["out"] = result = lower.allocate(f32, (*views["q"].shape[:3], width), [0, 2, 1, 3])
     masked: Any = None
@@ -40,12 +49,27 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
         masked = "boolean" if mask.type is boolean else "additive"
     kernel = kernels.Attention(lower.options.target, depth, width, masked, node.causal)
     pointers, arguments = [start(view) for view in views.values()], [*result.shape[:3], keys, scale]
-    strides, rows = {name: steps_of(view) for name, view in views.items()}, product(result.shape[:3])
+    strides = {name: steps_of(view) for name, view in views.items()} | {"group": group}
+    rows = product(result.shape[:3])
     flops = rows * keys * (2 * (depth + width))
     lower.add(
         Launch(kernel, kernel.plan, pointers, arguments, [result.buffer], rows, flops, keywords=strides)
     )
     return lower.reshape(result, shape)
+
+
+def _repeated_heads(lower: Lowerer, value: Output, batch: Shape) -> tuple[Tensor, int] | None:
+    """For keys or values whose heads were each repeated for a group of queries: the originals, and how often."""
+    if type(value.node) is not ops.Reshape or value.node.data.rank != 5 or value.rank != 4 or len(batch) != 2:
+        return None
+    spread = lower.tensor(value.node.data)
+    count, heads, group, *rest = spread.shape
+    is_repeated = spread.is_view and spread.strides[2] == 0 and isinstance(heads, int)
+    if not (is_repeated and isinstance(group, int) and heads * group == batch[1]):
+        return None
+    if (count, heads * group, *rest) != lower.shape(value):
+        return None
+    return spread.arranged((count, heads, *rest), [0, 1, 3, 4]), group
 
 
 @lowers(ops.LSTMSequence)

@@ -13,6 +13,8 @@ BLOCK_BYTES = 384 << 10
 """How much of a product's left side stays in the L2 cache while the weights stream past."""
 BLOCK_ROWS = range(48, 384 + 1)
 """The bounds on a block's rows. Fewer would stream the weights too often."""
+WEIGHT_BOUND = 4
+"""With this many times more columns than rows, threads part the weights, so that each is read only once."""
 STREAMING_ROWS = 4
 """Below this many rows, a product takes as long as loading its weights does."""
 
@@ -82,9 +84,10 @@ class Product(NamedTuple):
 
     def row_blocks(self, threads: int) -> int:
         limit = min(max(BLOCK_BYTES // max(self.row_bytes, 1), BLOCK_ROWS[0]), BLOCK_ROWS[-1])
-        blocks = ceil_div(self.rows, limit)
+        columns = self.panels * self.panel_columns
+        blocks = ceil_div(self.rows, 2 * limit if columns >= WEIGHT_BOUND * self.rows else limit)
         # Threads share the smaller side and part the larger, unless the panels do not part evenly.
-        tall = self.rows >= self.panels * self.panel_columns
+        tall = self.rows >= columns
         uneven = self.panels % threads and self.panels < 8 * threads and self.rows >= 8 * threads
         if (self.copies * blocks) % threads and self.copies < 4 * threads and (blocks > 1 or tall or uneven):
             blocks = round_up(blocks, threads)

@@ -15,7 +15,15 @@ import numpy as np
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
 from irc.backends.cpu.kernels.epilogue import LINE, Destination, Epilogue, Strides, row_strides
 from irc.backends.cpu.kernels.panels import Panels
-from irc.backends.cpu.kernels.tasks import ceil_div, coordinates, round_up, share, unravel, useful_threads
+from irc.backends.cpu.kernels.tasks import (
+    WEIGHT_BOUND,
+    ceil_div,
+    coordinates,
+    round_up,
+    share,
+    unravel,
+    useful_threads,
+)
 from irc.backends.cpu.kernels.toom_cook import Transforms, transform, transforms
 from irc.backends.cpu.kernels.vectors import Piece, Rows, clear, pieces
 from irc.backends.cpu.kernels.window import Geometry, Pair, Window
@@ -25,8 +33,6 @@ BLOCK_BYTES = 512 << 10
 """The transformed inputs and sums of a block, unless that would be too few tiles to pay for the weights."""
 BLOCK_TILES = 64
 """More tiles than this in a block save nothing more."""
-WEIGHT_BOUND = 4
-"""With this many times more output channels than tiles, threads part the weights and not the tiles."""
 
 
 class _Corner(NamedTuple):
@@ -39,7 +45,10 @@ class _Corner(NamedTuple):
 
 @dataclass(frozen=True)
 class WinogradConvolution:
-    """For stride 1 and one group. Its pointers are (x, packed, output, *operands)."""
+    """For stride 1 and one group. Its pointers are (x, packed, output, *operands).
+
+    The error is about 3e-6 of the largest output, and an infinity or a NaN spoils every tile that reads it.
+    """
 
     target: Target
     channels: int

@@ -53,6 +53,8 @@ def flatten(data: Output, *, axis: int = 1) -> Made:
         raise ValidationError(f"axis {axis} is out of range for rank {data.rank}")
     if axis < 0 and data.rank is not None:
         axis += data.rank
+    if axis == data.rank:
+        return ops.Reshape(data, [-1, 1])
     if axis in (0, 1):
         return ops.Reshape(data, [1 - axis, -1], special_zero=bool(axis))
     return reshape(data, product(sizes(data, 0, axis)), product(sizes(data, axis)))

@@ -142,6 +142,7 @@ CASES = [
     (ops.MaxPool, [IMAGE], {"kernel": (2, 3), "strides": (2, 2), "rounding_type": "ceil", "axis": 2}, 10),
     (find_op("MaxPool", 1), [IMAGE], {"kernel": (2, 2), "auto_pad": "same_upper"}, 7),
     (ops.AvgPool, [IMAGE], {"kernel": (3, 3), "pads_end": (1, 1), "exclude_pad": False}, 7),
+    (ops.AdaptiveAvgPool, [IMAGE, [3, 4]], {}, 10),
     (ops.Gelu, [X], {}, 9),
     (ops.Gelu, [X], {"approximation_mode": "tanh"}, 7),
     (ops.Swish, [X, 0.5], {}, 7),

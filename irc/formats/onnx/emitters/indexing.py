@@ -146,9 +146,11 @@ def one_hot(g: Builder, node: ops.OneHot) -> Emitted:
     indices, depth = (
         ops.Convert(value, et.i64).output() for value in (node.indices, reshaped(node.depth, []))
     )
-    if indices.bounds().min < 0 and (node.negative_indices_mode == "ignore_negative" or g.opset < 11):
-        moved = depth if node.negative_indices_mode == "ignore_negative" else indices + depth
-        indices = ops.Select(indices < 0, moved, indices).output()
+    from_end = node.negative_indices_mode == "normalize"
+    if indices.bounds().min < 0 and not (from_end and g.opset >= 11):
+        if from_end:
+            indices = ops.Select(indices < 0, indices + depth, indices).output()
+        indices = ops.Select(indices < 0, depth, indices).output()  # Out of range to every runtime.
     axis = node.axis if node.axis == -1 else axis_of(g, node.axis, node.output())
     if node.output().element_type in (et.f32, et.i64):  # The types that runtimes have.
         values = ops.Concat([reshaped(value, [1]) for value in (node.off_value, node.on_value)], axis=0)

@@ -12,6 +12,7 @@ from irc.core.symint import INT64_MAX, Dimension
 from irc.formats.onnx.emitters.common import rank_of, reshaped
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
+from irc.ops.indexing.spelling import size_of
 from irc.ops.nn.convolution import BackwardConvolution, Filtering, ForwardConvolution
 from irc.ops.nn.pooling import Pooling
 from irc.ops.nn.sliding import Sliding
@@ -186,3 +187,17 @@ def max_pool(g: Builder, node: ops.MaxPool) -> Emitted:
         sizes = ops.Slice(ops.ShapeOf(node.data), [node.axis % rank_of(node.data)], [INT64_MAX], [1])
         indices = g.op("Mod", indices, ops.ReduceProd(sizes, [0]))
     return greatest, indices if node.index_element_type is et.i64 else g.cast(indices, et.i32)
+
+
+@emitter(ops.AdaptiveAvgPool)
+def uneven_bins(g: Builder, node: ops.AdaptiveAvgPool) -> Emitted:
+    """A mean over a box is a mean of means, so each axis is pooled on its own, bin by bin."""
+    if (pooled := node.decompose()) is not None:
+        return g.slot(pooled)
+    value = node.data
+    for axis, count in enumerate(g.fixed(node.output_shape, "output_shape").tolist(), 2):
+        size = size_of(value, axis)
+        edges = [(size * n // count, (size * (n + 1) + count - 1) // count) for n in range(count)]
+        bins = [ops.Slice(value, start, stop, [1], [axis]) for start, stop in edges]
+        value = ops.Concat([ops.ReduceMean(part, [axis], keep_dims=True) for part in bins], axis).output()
+    return value

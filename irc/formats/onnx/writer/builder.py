@@ -17,7 +17,7 @@ import numpy as np
 
 from irc import ops
 from irc.core.composite import Composite
-from irc.core.element_type import Array, ElementType, i64
+from irc.core.element_type import Array, ElementType, bf16, i64
 from irc.core.errors import UnsupportedError
 from irc.core.fields import hashable
 from irc.core.function import Function
@@ -121,7 +121,9 @@ class Builder:
         return operation.outputs or self.add(operation, count)
 
     def add(self, operation: Operation, count: int) -> list[Slot]:
-        if self.target.is_converted:
+        # A change of precision brings in bf16, which many ops took only late.
+        kinds = (slot.known.element_type for slot in operation.inputs if slot and slot.known is not None)
+        if self.target.is_converted or (bf16 in kinds and not operation.origin):
             from irc.formats.onnx.writer.schemas import type_fault
 
             if fault := type_fault(operation, self.opset):

@@ -41,7 +41,8 @@ def _signature(schema: onnx.defs.OpSchema) -> Any:
 
 def _descriptions(schema: onnx.defs.OpSchema) -> Any:
     """Only they show that a later version takes more values, such as negative axes or another mode."""
-    return {field.name: field.description for field in (*schema.inputs, *schema.attributes.values())}
+    attributes = {name: field.description for name, field in schema.attributes.items()}
+    return [port.description for port in schema.inputs], attributes
 
 
 def type_fault(operation: Operation, opset: int) -> str:

@@ -20,6 +20,9 @@ from irc.core.terminals import Parameter, Result
 if TYPE_CHECKING:
     import networkx
 
+FIXED_RANKS = "fixed_ranks"
+"""A key of `Function.metadata`, set by a reader whose translation of ops depends on their ranks."""
+
 
 class Function(Graph):
     """An SSA graph from `parameters` to `results`, which may be given by name.
@@ -166,6 +169,8 @@ class Function(Graph):
             parameter = self.parameter(name)
             with located(f"input {name}"):
                 wanted[self.parameters.index(parameter)] = as_shape(shape)
+        nodes = [n for part in self.functions() for n in part.ordered_ops()]
+        ranks = {v: v.rank for n in nodes for v in n.outputs} if self.metadata.get(FIXED_RANKS) else {}
         before = [parameter.shape for parameter in self.parameters]
 
         def declare(declared: Iterable[Any]) -> None:
@@ -177,6 +182,9 @@ class Function(Graph):
         after = reshaped(before, wanted)
         try:
             declare(after)
+            for value, rank in ranks.items():
+                if rank not in (None, value.rank) and (value.rank is not None or value.node in self.parameters):
+                    raise IrcError(f"{value} would not have the rank {rank}, for which the model was read")
         except IrcError:
             declare(before)
             raise

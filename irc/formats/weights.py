@@ -5,12 +5,13 @@ import math
 import mmap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
+from irc.core.pages import release_pages
 
 _CHUNK_BYTES = 1 << 21
 _ALIGNMENT = 64
@@ -83,13 +84,3 @@ def chunks(array: Array) -> Iterator[Array]:
     for start in range(0, array.size, step):
         yield flat[start : start + step].view(np.uint8)
         release_pages(array)
-
-
-def release_pages(array: Array) -> None:
-    """If `array` is mapped, let the file's pages stop counting as this process's memory."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    # A writable mapping may hold changes that exist nowhere else.
-    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and hasattr(mmap, "MADV_DONTNEED"):
-        owner.madvise(mmap.MADV_DONTNEED)

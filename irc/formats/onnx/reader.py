@@ -8,7 +8,7 @@ from typing import Any
 
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
-from irc.core.function import Function
+from irc.core.function import FIXED_RANKS, Function
 from irc.core.interface import unify_symbols
 from irc.formats.onnx import model_file, origin, ports, stamp
 from irc.formats.onnx.context import Context
@@ -79,7 +79,7 @@ def _converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dime
     values = scope.convert_graph(graph)
     results = [ports.result(port, value, sizes) for port, value in zip(graph.output, values, strict=True)]
     function = Function(results, parameters, text(graph.name) or "main")
-    function.metadata[origin.KEY] = _model_info(model, properties, tensors)
+    function.metadata |= {origin.KEY: _model_info(model, properties, tensors), FIXED_RANKS: True}
     return function
 
 

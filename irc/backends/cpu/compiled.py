@@ -24,10 +24,15 @@ from irc.core.terminals import Constant
 _WORTH_COLLECTING = 8 << 20
 
 
+class UnknownRank(Exception):
+    """A value's rank is unknown, and knowing more of the inputs' shapes might tell it."""
+
+
 class Compiled:
     """A linked program with its code and weights."""
 
-    def __init__(self, program: Program, slots: int, options: Options) -> None:
+    def __init__(self, function: Function, options: Options, *, needs_ranks: bool = False) -> None:
+        program, slots = _scheduled(function, options, needs_ranks)
         self.program, self.linker = program, Linker(options)
         self._routine = Routine(program, self.linker)
         self._frame: list[Any] = [None] * slots
@@ -60,12 +65,12 @@ class Compiled:
         return profile
 
 
-def compiled(function: Function, options: Options, *, needs_ranks: bool = False) -> Compiled | None:
-    """With `needs_ranks`, None where a rank is unknown and knowing more of the inputs might tell it."""
+def _scheduled(function: Function, options: Options, needs_ranks: bool) -> tuple[Program, int]:
+    """The program, and the size of its frame."""
     graph = prepared(function, options.level)
-    if needs_ranks and not all(parameter.shape.is_static for parameter in graph.parameters):
-        if any(value.rank is None for node in _nodes(graph) if node.outputs for value in node.inputs):
-            return None
+    is_vague = any(value.rank is None for node in _nodes(graph) if node.outputs for value in node.inputs)
+    if needs_ranks and is_vague and not all(parameter.shape.is_static for parameter in graph.parameters):
+        raise UnknownRank
     if (largest := max(_weights(function), key=np.size, default=None)) is not None:
         release_pages(largest)  # Folding has touched them.
     program, slots = lower(graph, options)
@@ -75,7 +80,7 @@ def compiled(function: Function, options: Options, *, needs_ranks: bool = False)
     schedule(program, options.target, numbers)
     if size > _WORTH_COLLECTING:
         gc.collect()  # A graph is a cycle, and would keep each folded weight beside its packed form.
-    return Compiled(program, next(numbers), options)
+    return program, next(numbers)
 
 
 def _nodes(function: Function) -> Iterator[Node]:

@@ -1,29 +1,24 @@
 """The compiled model that a user calls."""
 
 import time
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
-from irc.backends.cpu.compiled import Compiled, compiled
+from irc.backends.cpu.compiled import Compiled
 from irc.backends.cpu.footprint import memory_bound
 from irc.backends.cpu.listing import listing
 from irc.backends.cpu.native import assembly, host, llvm_text
 from irc.backends.cpu.options import Options, available_threads
 from irc.backends.cpu.profile import Profile
+from irc.backends.cpu.variants import Shapes, Variants
 from irc.backends.executable import Executable, Feed, Outputs, refuse_missing_ops
 from irc.core.element_type import Array
 from irc.core.errors import IrcError, unknown_name
 from irc.core.evaluator import VARIABLES
 from irc.core.function import Function
-from irc.core.shape import PartialShape
-from irc.core.symint import Dimension
-from irc.core.terminals import Parameter
 
 _MAX_KNOWN_SHAPES = 64
-_MAX_VARIANTS = 8
-
-Shapes = tuple[tuple[int, ...], ...]
 
 
 class CpuExecutable(Executable):
@@ -48,13 +43,13 @@ class CpuExecutable(Executable):
         count = available_threads() if threads is None else threads
         self._options = Options(host(), count, precision, winograd, level)
         refuse_missing_ops(function)
-        self._source = function.clone()
-        self._recipe = self._source, threads, precision, winograd, level
+        source = function.clone()
+        self._recipe = source, threads, precision, winograd, level
         self._typed = [(parameter.name, parameter.element_type.dtype) for parameter in self._parameters]
         self._variables: dict[str, Array] = {}
-        self._by_shapes: dict[Shapes, Compiled] = {}
-        self._variants: dict[Shapes, Compiled] = {}
-        self._general = compiled(function, self._options, needs_ranks=True)
+        self._defaults = tuple((at, p.default) for at, p in enumerate(self._parameters) if p.default is not None)
+        self._programs: dict[tuple[Shapes, tuple[int, ...]], Compiled] = {}
+        self._variants = Variants(source, self._options)
 
     def __call__(self, feed: Feed = ()) -> Outputs:
         arrays = self._fed(feed)
@@ -84,11 +79,12 @@ class CpuExecutable(Executable):
     @property
     def memory_bound(self) -> int | None:
         """The most bytes that a call needs beside weights and inputs; None if a size has no upper bound."""
-        return self._general and memory_bound(self._general.program, self._options.threads)
+        general = self._variants.general
+        return None if general is None else memory_bound(general.program, self._options.threads)
 
     def describe(self, stage: Literal["steps", "llvm", "assembly"] = "steps") -> str:
         """The scheduled steps with their buffers and checks, or the code of each distinct kernel."""
-        programs = [self._general] if self._general else list(self._variants.values())
+        programs = self._variants.programs
         if stage == "steps":
             return "\n".join(listing(program.program) for program in programs)
         if stage not in ("llvm", "assembly"):
@@ -119,33 +115,11 @@ class CpuExecutable(Executable):
 
     def _compiled_for(self, arrays: list[Array]) -> Compiled:
         shapes = tuple([array.shape for array in arrays])
-        program = self._by_shapes.get(shapes)
+        overridden = self._defaults and tuple([at for at, value in self._defaults if arrays[at] is not value])
+        program = self._programs.get((shapes, overridden))
         if program is None:
             self._sizes(shapes)
-            if len(self._by_shapes) >= _MAX_KNOWN_SHAPES:
-                self._by_shapes.clear()
-            program = self._by_shapes[shapes] = self._general or self._variant(shapes)
+            if len(self._programs) >= _MAX_KNOWN_SHAPES:
+                self._programs.clear()
+            program = self._programs[shapes, overridden] = self._variants.choose(shapes, overridden)
         return program
-
-    def _variant(self, shapes: Shapes) -> Compiled:
-        """A program for inputs of these ranks that have a 0 or a 1 where these do, which settles most ranks."""
-        pattern = tuple(tuple(min(size, 2) for size in shape) for shape in shapes)
-        program = self._variants.get(pattern)
-        if program is None:
-            narrower = self._source.clone()
-            narrower.reshape(
-                {p.name: _like(p, shape) for p, shape in zip(self._parameters, shapes, strict=True)}
-            )
-            if len(self._variants) >= _MAX_VARIANTS:
-                self._variants, self._by_shapes = {}, {}
-            program = self._variants[pattern] = cast(Compiled, compiled(narrower, self._options))
-        return program
-
-
-def _like(parameter: Parameter, shape: tuple[int, ...]) -> PartialShape:
-    def narrowed(declared: Dimension, size: int) -> Dimension | int:
-        name = symbol.name if (symbol := declared.as_symbol) else ""
-        least = max(declared.min, 2)
-        return size if size < 2 or least == declared.max else Dimension.symbol(name, least, declared.max)
-
-    return PartialShape([narrowed(parameter.shape[axis], size) for axis, size in enumerate(shape)])

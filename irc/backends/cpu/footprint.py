@@ -16,7 +16,7 @@ class _Unbounded(Exception):
 
 
 def memory_bound(root: Program, threads: int) -> int | None:
-    """The arena, the threads' scratch and the arrays alive at once, outputs included; None without a bound."""
+    """The arena, the threads' scratch and the arrays alive at once, outputs too; None without a bound."""
     segments = [step for program in root.programs() for step in program.steps if isinstance(step, Segment)]
     try:
         arenas = [sum(aligned(max(map(_bytes, region))) for region in s.layout) for s in segments]

@@ -1,4 +1,4 @@
-"""Compiles kernels, packs weights, and writes the Python code that fills a segment's table for given sizes."""
+"""Compiles kernels, packs weights, and writes the Python that fills a segment's table for given sizes."""
 
 import mmap
 from collections.abc import Callable

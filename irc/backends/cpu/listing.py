@@ -11,7 +11,7 @@ _SIGNS = {"equal": "==", "at_most": "<=", "stretches": "is 1 or"}
 
 
 def listing(program: Program) -> str:
-    """Buffers are named c for a constant, a for a numpy array and t for a temporary. `a3_1` is a size of a3."""
+    """Buffers are c for a constant, a for a numpy array and t for a temporary. `a3_1` is a size of a3."""
     return _Lister().program(program)
 
 

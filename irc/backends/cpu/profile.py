@@ -1,6 +1,6 @@
 """Where the time of a run goes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -27,14 +27,11 @@ class Row:
     bytes: int = 0
 
     def __str__(self) -> str:
-        per_second = 1e-9 / max(self.seconds, 1e-9)
-        rate = (
-            f"{self.flops * per_second:6.1f} GFLOPS" if self.flops else f"{self.bytes * per_second:6.1f} GB/s"
-        )
+        amount, unit = (self.flops, "GFLOPS") if self.flops else (self.bytes, "GB/s")
+        rate = "fallback" if self.fallback else f"{amount / max(1e9 * self.seconds, 1):6.1f} {unit:6}"
+        what = f"{self.ops} ({self.fallback})" if self.fallback else f"{self.ops} {list(self.shape or ())}"
         sources = ", ".join(self.sources[:_SOURCES_SHOWN]) + ", ..." * (len(self.sources) > _SOURCES_SHOWN)
-        what = f"{self.ops} {'' if self.shape is None else list(self.shape)}"
-        note = f"  (fallback: {self.fallback})" if self.fallback else ""
-        return f"{1e3 * self.seconds:9.3f} ms {'' if self.fallback else rate:13}  {self.kernel:12} {what:48} {sources}{note}"
+        return f"{1e3 * self.seconds:9.3f} ms {rate:>13}  {self.kernel:21} {what:48} {sources}".rstrip()
 
 
 @dataclass
@@ -43,33 +40,28 @@ class Profile:
 
     steps: dict[Step, Row] = field(default_factory=dict)
     seconds: float = 0.0
+    """The time of a whole call that was not profiled."""
 
     @property
     def rows(self) -> list[Row]:
         return list(self.steps.values())
 
     def add_native(self, launches: Sequence[Launch], nanoseconds: Array, frame: list[Any]) -> None:
+        """Take the times of one run of a segment, and clear them."""
         code = SizeCode()
-        facts = [
-            (s.flops, s.positions, [product(p.buffer.shape) for p in s.pointers], s.outputs[0].shape)
+        formulas = [
+            (s.flops, s.positions, s.outputs[0].shape, [product(p.buffer.shape) for p in s.pointers])
             for s in launches
         ]
-        values = cast(Any, code.function(code.source(facts))(frame))
-        for launch, taken, (flops, positions, counts, shape) in zip(
-            launches, nanoseconds.tolist(), values, strict=True
-        ):
+        values = cast(Any, code.function(code.source(formulas))(frame))
+        for launch, taken, sizes in zip(launches, nanoseconds.tolist(), values, strict=True):
             row = self._row(launch, type(launch.kernel).__name__.removesuffix("Kernel"))
-            # No loop reads more of a buffer, such as an embedding table, than it has positions.
-            moved = sum(
-                min(count, positions or count) * p.buffer.type.dtype.itemsize
-                for count, p in zip(counts, launch.pointers, strict=True)
-            )
-            row.seconds, row.flops, row.bytes, row.shape = (
-                row.seconds + taken / 1e9,
-                row.flops + flops,
-                row.bytes + moved,
-                shape,
-            )
+            flops, positions, row.shape, counts = sizes
+            row.seconds += taken / 1e9
+            row.flops += flops
+            for pointer, count in zip(launch.pointers, counts, strict=True):
+                # No loop reads more of a buffer, such as an embedding table, than it has positions.
+                row.bytes += min(count, positions or count) * pointer.buffer.type.dtype.itemsize
         nanoseconds[:] = 0
 
     def add_fallback(self, step: Fallback, seconds: float) -> None:
@@ -81,10 +73,8 @@ class Profile:
         return self.steps.setdefault(step, Row(kernel, step.title, sources))
 
     def __str__(self) -> str:
-        counts, totals = (
-            Counter(row.kernel for row in self.rows),
-            dict.fromkeys((r.kernel for r in self.rows), 0.0),
-        )
+        counts = Counter(row.kernel for row in self.rows)
+        totals: dict[str, float] = defaultdict(float)
         for row in self.rows:
             totals[row.kernel] += row.seconds
         ranked = sorted(totals, key=lambda kernel: -totals[kernel])

@@ -103,6 +103,22 @@ def test_a_rank_that_depends_on_sizes_still_runs_natively():
     check(lambda x="f32[n, m, k]": ops.Exp(ops.Squeeze(x)) + 1)
 
 
+def test_a_reshape_that_differs_at_zero_is_still_a_view():
+    def build(x="f32[n, 4, m]"):
+        target = ops.Concat([[-1], ops.Gather(ops.ShapeOf(x), [2], 0)], axis=0)
+        return ops.Exp(ops.Reshape(-x, target, special_zero=True))
+
+    assert len(check(build, [{"n": 2, "m": 3}, {"n": 0, "m": 3}, {"n": 2, "m": 0}])) == 1
+
+
+def test_a_default_is_a_weight_until_it_is_fed():
+    x, w = ops.Parameter(irc.f32, "[n, 8]", name="x"), ops.Parameter(irc.f32, [8, 8], weights(8, 8), name="w")
+    run, data, other = irc.compile(irc.Function([x @ w], [x, w])), weights(3, 8), weights(8, 8, seed=1)
+    assert [row.kernel for row in run.profile({"x": data}).rows] == ["Gemm"]
+    np.testing.assert_allclose(run({"x": data, "w": other})[0], data @ other, atol=1e-6)
+    np.testing.assert_allclose(run({"x": data})[0], data @ weights(8, 8), atol=1e-6)
+
+
 def test_an_input_of_any_rank():
     run = irc.compile(graph(lambda x="f32[...]": ops.Relu(x)))
     for shape in [(), (3,), (2, 1, 5)]:

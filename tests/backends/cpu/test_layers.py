@@ -68,7 +68,7 @@ PRODUCTS = {
     ),
     "lstm": lambda x="f32[n, k, 7]", h="f32[n, 1, 20]", c="f32[n, 1, 20]": lstm(x, h, c),
     "both ways": lambda x="f32[n, k, 7]", h="f32[n, 2, 20]": lstm(x, h, h * 2, direction="bidirectional"),
-}  # fmt: skip
+}
 
 CONVOLUTIONS = {
     "padded": lambda x="f32[n, 3, h, w]": ops.Relu(conv(x, 20, **SAME)),
@@ -89,7 +89,7 @@ CONVOLUTIONS = {
     "excitation": lambda x="f32[n, 3, h, w]": (
         (y := conv(x, 24, **SAME)) * ops.Sigmoid(conv(ops.ReduceMean(y, [2, 3], True).output(), 24, taps=1))
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", PRODUCTS)
@@ -119,6 +119,15 @@ def test_attention_reads_and_writes_its_heads_in_place():
         return ops.Reshape(mixed, [0, 0, 24], True) @ weights(24, 24) + weights(24) + x
 
     assert kernels(check(layer, tolerance=2e-5)) == ["Gemm", "Attention", "Gemm"]
+
+
+def test_heads_that_share_keys_are_not_copied():
+    def layer(q="f32[n, 6, k, 8]", v="f32[n, 2, m, 8]"):
+        repeated = ops.Broadcast(ops.Unsqueeze(v, [2]), [1, 2, 3, 1, 8], mode="bidirectional")
+        shared = ops.Reshape(repeated, [0, 6, -1, 8], True)
+        return ops.Transpose(ops.ScaledDotProductAttention(q, shared, shared), [0, 2, 1, 3])
+
+    assert kernels(check(layer, tolerance=2e-5)) == ["Attention"]
 
 
 def test_bf16_stays_within_its_error():

@@ -66,7 +66,7 @@ CASES = {
     "group norm": lambda x="f32[n, 6, 19]": ops.GroupNormalization(x, weights(6), weights(6, seed=1), num_groups=2),
     "running sums": lambda x="f32[n, 9]": [ops.CumSum(x, 1), ops.CumSum(x, 1, exclusive=True, reverse=True)],
     "quantize": lambda x="f32[n, m]": ops.DynamicQuantizeLinear(x).outputs,
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -115,7 +115,7 @@ def test_arithmetic_at_special_values(name):
 
 
 def test_conversions_between_all_types():
-    types = [ElementType.of(name) for name in "boolean i8 u8 i32 u64 f16 bf16 f32 f64".split()]
+    types = list(map(ElementType.of, ["boolean", "i8", "u8", "i32", "u64", "f16", "bf16", "f32", "f64"]))
     inputs = [ops.Parameter(type, "[n]") for type in types]
     function = irc.Function([ops.Convert(x, type) for x in inputs for type in types], inputs)
     feed = [np.array([0, 1, 2.5, 3.75, 100, 127]).astype(type.dtype) for type in types]
@@ -132,3 +132,7 @@ def test_a_chain_with_a_gather_and_a_norm_is_one_step():
 def test_a_long_sum_keeps_its_precision():
     run = irc.compile(graph(lambda x="f32[n]": ops.ReduceSum(x, [0])))
     assert run([np.full(3_000_000, 0.1, np.float32)])[0] == pytest.approx(300_000, rel=1e-6)
+
+
+def test_a_reduction_along_rows_is_vectorised():
+    assert "x float>" in irc.compile(graph(lambda x="f32[n, 64]": ops.ReduceMax(x, [1]))).describe("llvm")

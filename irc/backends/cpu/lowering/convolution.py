@@ -60,7 +60,7 @@ def convolve(lower: Lowerer, node: Any) -> Tensor:
     options, pixels = lower.options, product(swept)
     make: Any = partial(kernels.TransposedConvolution, options.target, inputs, outputs, window, groups)
     if is_forward:
-        choices = {"bf16": options.precision == "bf16", "winograd": options.winograd}
+        choices: dict[str, Any] = {"bf16": options.precision == "bf16", "winograd": options.winograd}
         static = pixels if isinstance(pixels, int) else None
         make = partial(
             kernels.convolution, options.target, inputs, outputs, window, groups, pixels=static, **choices

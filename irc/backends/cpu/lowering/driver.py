@@ -8,13 +8,13 @@ import numpy as np
 from irc.backends.cpu.lowering.lowerer import RULES, Declined, Lowerer, Unit, is_light
 from irc.backends.cpu.options import Options
 from irc.backends.cpu.sizes import Size, Variable, size_of
-from irc.backends.cpu.steps import Branch, Fallback, Label, Program, Repeat, ShapeCheck
+from irc.backends.cpu.steps import Branch, Check, Fallback, Label, Program, Repeat, ShapeCheck
 from irc.backends.cpu.tensor import Tensor
 from irc.backends.cpu.terms import Buffer, ordered
 from irc.core.composite import decomposed
 from irc.core.element_type import Array, ElementType, bf16, f16, f64
 from irc.core.errors import IrcError
-from irc.core.expression import Expression, Symbol
+from irc.core.expression import Expression
 from irc.core.function import Function
 from irc.core.graph import post_order
 from irc.core.node import Node
@@ -180,7 +180,8 @@ class Driver(Lowerer):
                         int(size.min), "at_most", self.size(size), "a size must be at least {}, not {}"
                     )
                     if size.max < math.inf:
-                        self.require(self.size(size), "at_most", int(size.max), "the size {} is above {}")
+                        # `require` would take the limit of a new size on trust.
+                        self.check(Check("at_most", self.size(size), int(size.max), "the size {} is above {}"))
 
     def _outputs(self, node: Node) -> list[Buffer]:
         return self._foreign(node.outputs, [f"output {output.index} of {node!r}" for output in node.outputs])

@@ -15,7 +15,8 @@ Formula = Callable[..., Term]
 """Takes the node and a term for each of its inputs."""
 
 _NAMED: dict[type[Node], str] = {
-    ops.Add: "add", ops.Subtract: "subtract", ops.Multiply: "multiply", ops.Mod: "mod", ops.FloorMod: "floor_mod",
+    ops.Add: "add", ops.Subtract: "subtract", ops.Multiply: "multiply",
+    ops.Mod: "mod", ops.FloorMod: "floor_mod",
     ops.Maximum: "maximum", ops.Minimum: "minimum", ops.Negative: "negative", ops.Abs: "abs",
     ops.Equal: "equal", ops.NotEqual: "not_equal", ops.Less: "less", ops.LessEqual: "less_equal",
     ops.Greater: "greater", ops.GreaterEqual: "greater_equal",

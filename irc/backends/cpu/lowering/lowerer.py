@@ -116,9 +116,13 @@ class Lowerer:
     ) -> None:
         """Refuse any run in which the relation does not hold."""
         is_sure = a == b or (relation == "at_most" and limits(a)[1] <= limits(b)[0])
-        if not is_sure and (key := (relation, a, b)) not in self._checked:
+        if not is_sure:
+            self.check(Check(relation, a, b, message))
+
+    def check(self, check: Check) -> None:
+        if (key := (check.relation, check.a, check.b)) not in self._checked:
             self._checked.add(key)
-            self.add(Check(relation, a, b, message))
+            self.add(check)
 
     def same(self, a: Size, b: Size, what: str = "sizes") -> None:
         self.require(a, "equal", b, f"{what} differ, {{}} and {{}}")

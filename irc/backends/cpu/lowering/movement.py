@@ -54,8 +54,8 @@ def split(lower: Lowerer, node: Any) -> list[Tensor]:
 def concat(lower: Lowerer, node: ops.Concat) -> Tensor:
     shape = lower.shape(node.output())
     axis, parts = node.axis % len(shape), [lower.tensor(source) for source in node.inputs]
-    first, *others = [part.natural_order() for part in parts if part.term.op != "number"] or [None]
-    joined = lower.allocate(parts[0].type, shape, first if all(order == first for order in others) else None)
+    orders = {tuple(part.natural_order()) for part in parts if part.term.op != "number"}
+    joined = lower.allocate(parts[0].type, shape, orders.pop() if len(orders) == 1 else None)
     start: Size = 0
     for part in parts:
         target = joined.sliced(axis, start, part.shape[axis])

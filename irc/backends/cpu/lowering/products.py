@@ -69,8 +69,8 @@ def weight_matrix(lower: Lowerer, value: Output, *, transposed: bool = False) ->
         return None
     if weights.ndim == 1:
         return weights[:, None]
-    weights = weights[(0,) * (weights.ndim - 2)]
-    return weights.T if transposed else weights
+    flat: Array = weights[(0,) * (weights.ndim - 2)]
+    return flat.T if transposed else flat
 
 
 def _as_matrices(tensor: Tensor, transposed: bool, vector_axes: Sequence[int | None]) -> Tensor:

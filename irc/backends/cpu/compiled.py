@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from irc.backends.cpu.link import FIRST_ARRAY, Linker, release_pages
+from irc.backends.cpu.link import FIRST_ARRAY, Linker
 from irc.backends.cpu.lowering import lower
 from irc.backends.cpu.options import Options
 from irc.backends.cpu.prepare import prepared
@@ -19,6 +19,7 @@ from irc.backends.cpu.terms import Buffer
 from irc.core.element_type import Array
 from irc.core.function import Function
 from irc.core.node import Node
+from irc.core.pages import release_pages
 from irc.core.terminals import Constant
 
 _WORTH_COLLECTING = 8 << 20

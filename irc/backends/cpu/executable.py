@@ -47,7 +47,9 @@ class CpuExecutable(Executable):
         self._recipe = source, threads, precision, winograd, level
         self._typed = [(parameter.name, parameter.element_type.dtype) for parameter in self._parameters]
         self._variables: dict[str, Array] = {}
-        self._defaults = tuple((at, p.default) for at, p in enumerate(self._parameters) if p.default is not None)
+        self._defaults = tuple(
+            (at, p.default) for at, p in enumerate(self._parameters) if p.default is not None
+        )
         self._programs: dict[tuple[Shapes, tuple[int, ...]], Compiled] = {}
         self._variants = Variants(source, self._options)
 
@@ -115,7 +117,7 @@ class CpuExecutable(Executable):
 
     def _compiled_for(self, arrays: list[Array]) -> Compiled:
         shapes = tuple([array.shape for array in arrays])
-        overridden = self._defaults and tuple([at for at, value in self._defaults if arrays[at] is not value])
+        overridden = tuple([at for at, value in self._defaults if arrays[at] is not value])
         program = self._programs.get((shapes, overridden))
         if program is None:
             self._sizes(shapes)

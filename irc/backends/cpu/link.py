@@ -1,6 +1,5 @@
 """Compiles kernels, packs weights, and writes the Python that fills a segment's table for given sizes."""
 
-import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from irc.backends.cpu.steps import Check, Launch, Pointer
 from irc.backends.cpu.terms import Buffer
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
+from irc.core.pages import release_pages
 
 ABSOLUTE, ARENA, FIRST_ARRAY = range(3)
 """The base addresses that a table's pointers count from."""
@@ -117,15 +117,6 @@ class Linker:
             if source.nbytes > _LARGEST_COPIED_CONSTANT // 4:
                 release_pages(source)
         return self._placed[buffer]
-
-
-def release_pages(array: Array) -> None:
-    """Give back the memory of the read-only file mapping that `array` lies in, if it does."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and hasattr(mmap, "MADV_DONTNEED"):
-        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def _failed(check: Check) -> Callable[[int, int], None]:

@@ -52,7 +52,9 @@ class Variants:
         pattern = tuple(tuple(min(size, 2) for size in shape) for shape in shapes)
         program = self._special.get((pattern, overridden))
         if program is None:
-            ranges = {(at, axis): (n, n < 2) for at, shape in enumerate(pattern) for axis, n in enumerate(shape)}
+            ranges = {
+                (at, axis): (n, n < 2) for at, shape in enumerate(pattern) for axis, n in enumerate(shape)
+            }
             function = _narrowed(_frozen(self._source, overridden), ranges, list(map(len, shapes)))
             program = Compiled(function, self._options)
             if len(self._special) >= _MAX_VARIANTS:
@@ -63,7 +65,9 @@ class Variants:
 
 def _frozen(function: Function, overridden: Collection[int]) -> Function:
     """`function`, or a copy that reads the defaults in place of the inputs that have one."""
-    places = [at for at, p in enumerate(function.parameters) if p.default is not None and at not in overridden]
+    places = [
+        at for at, p in enumerate(function.parameters) if p.default is not None and at not in overridden
+    ]
     if not places:
         return function
     copy = function.clone()
@@ -78,8 +82,15 @@ def _special_at_zero(function: Function) -> set[Symbol | None]:
     found: set[Symbol | None] = set()
     for node in function.ordered_ops():
         if isinstance(node, Reshape) and node.special_zero and node.shape.tracked is not None:
-            terms = (term for size in node.output().partial_shape if size.expression for term in size.expression.terms)
-            if node.own_sizes or any(isinstance(a, Apply) and a.kind == "zero" for term in terms for a in term):
+            terms = (
+                term
+                for size in node.output().partial_shape
+                if size.expression
+                for term in size.expression.terms
+            )
+            if node.own_sizes or any(
+                isinstance(a, Apply) and a.kind == "zero" for term in terms for a in term
+            ):
                 found.update(item.as_symbol for item in node.shape.tracked.flat if item.min == 0)
     return found - {None}
 

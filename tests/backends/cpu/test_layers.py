@@ -55,16 +55,22 @@ PRODUCTS = {
     "batches": lambda a="f32[n, 1, m, k]", b="f32[3, k, m]": [a @ b, ops.MatMul(b, a, True, True)],
     "deep batches": lambda a="f32[2, n, 1, 4, k]", b="f32[n, 3, k, m]": a @ b,
     "empty depth": lambda a="f32[m, n]", b="f32[n, k]": a @ b,
-    "half": lambda x="f16[m, 9]": ops.Convert(x, irc.f32) @ ops.Convert(weights(9, 9).astype(np.float16), irc.f32),
-    "signed bytes": lambda x="i8[m, 21]": ops.MatMulInteger(x, (weights(21, 9) * 99).astype(np.int8), np.int8(-2)),
+    "half": lambda x="f16[m, 9]": (
+        ops.Convert(x, irc.f32) @ ops.Convert(weights(9, 9).astype(np.float16), irc.f32)
+    ),
+    "signed bytes": lambda x="i8[m, 21]": ops.MatMulInteger(
+        x, (weights(21, 9) * 99).astype(np.int8), np.int8(-2)
+    ),
     "quantized": lambda x="f32[n, m, 40]": integer_product(x, 0),
     "quantized with an offset": lambda x="f32[m, 40]": integer_product(x, 3),
     "attention": lambda q="f32[n, 2, k, 8]", v="f32[n, 1, m, 8]", mask="f32[n, 1, 1, m]": (
         ops.ScaledDotProductAttention(q, v, v * 2, mask)
     ),
-    "causal": lambda q="f32[n, m, 20]": ops.ScaledDotProductAttention(q, q, q, scale=np.float32(0.1), causal=True),
-    "boolean mask": lambda q="f32[k, 8]", v="f32[m, 8]", mask="boolean[k, m]": (
-        ops.ScaledDotProductAttention(q, v, v, mask)
+    "causal": lambda q="f32[n, m, 20]": ops.ScaledDotProductAttention(
+        q, q, q, scale=np.float32(0.1), causal=True
+    ),
+    "boolean mask": lambda q="f32[k, 8]", v="f32[m, 8]", mask="boolean[k, m]": ops.ScaledDotProductAttention(
+        q, v, v, mask
     ),
     "lstm": lambda x="f32[n, k, 7]", h="f32[n, 1, 20]", c="f32[n, 1, 20]": lstm(x, h, c),
     "both ways": lambda x="f32[n, k, 7]", h="f32[n, 2, 20]": lstm(x, h, h * 2, direction="bidirectional"),
@@ -74,12 +80,18 @@ CONVOLUTIONS = {
     "padded": lambda x="f32[n, 3, h, w]": ops.Relu(conv(x, 20, **SAME)),
     "too small": lambda x="f32[n, 3, h, w]": conv(x, 4, taps=4),
     "same": lambda x="f32[n, 5, h, w]": conv(x, 1, strides=(2, 3), auto_pad="same_lower"),
-    "one axis": lambda x="f32[n, 6, w]": ops.PRelu(conv(x, 6, dilations=(3,), auto_pad="same_upper"), 0.1) + x,
-    "depthwise": lambda x="f32[n, 18, h, w]": ops.HSwish(ops.GroupConvolution(x, weights(18, 1, 1, 3, 3), **SAME)),
+    "one axis": lambda x="f32[n, 6, w]": (
+        ops.PRelu(conv(x, 6, dilations=(3,), auto_pad="same_upper"), 0.1) + x
+    ),
+    "depthwise": lambda x="f32[n, 18, h, w]": ops.HSwish(
+        ops.GroupConvolution(x, weights(18, 1, 1, 3, 3), **SAME)
+    ),
     "groups": lambda x="f32[n, 6, h, w]": ops.GroupConvolution(x, weights(2, 5, 3, 1, 1)),
-    "transposed": lambda x="f32[n, 6, h, w]": ops.ConvolutionBackpropData(x, weights(6, 7, 3, 3), strides=(2, 2), **SAME),
-    "transposed groups": lambda x="f32[n, 6, w]": (
-        ops.GroupConvolutionBackpropData(x, weights(2, 3, 5, 4), strides=(3,), output_padding=(1,))
+    "transposed": lambda x="f32[n, 6, h, w]": ops.ConvolutionBackpropData(
+        x, weights(6, 7, 3, 3), strides=(2, 2), **SAME
+    ),
+    "transposed groups": lambda x="f32[n, 6, w]": ops.GroupConvolutionBackpropData(
+        x, weights(2, 3, 5, 4), strides=(3,), output_padding=(1,)
     ),
     "pools": lambda x="f32[n, 19, h, w]": [
         ops.MaxPool(x, strides=(2, 2), kernel=(3, 3), **SAME).output(0),

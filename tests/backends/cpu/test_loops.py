@@ -31,14 +31,20 @@ CASES = {
     "transpose": lambda x="f32[n, m, 3]": ops.Transpose(x, [2, 0, 1]) + 1,
     "reshape of a transpose": lambda x="i8[n, m, 6]": ops.Reshape(ops.Transpose(x, [0, 2, 1]), [-1, 3]),
     "heads": lambda x="f32[n, m, 12]": ops.Transpose(ops.Reshape(x, [0, 0, 3, 4], True), [0, 2, 1, 3]),
-    "slices": lambda x="f32[n, m]": [ops.Slice(x, [1, -1], [END, -END], [2, -3]), ops.Slice(x, [2], [9], [1], [1])],
+    "slices": lambda x="f32[n, m]": [
+        ops.Slice(x, [1, -1], [END, -END], [2, -3]),
+        ops.Slice(x, [2], [9], [1], [1]),
+    ],
     "split": lambda x="f32[n, 12]": [p * 2 for p in ops.VariadicSplit(ops.Abs(x), 1, [5, -1, 3]).outputs],
     "concat": lambda x="f32[n, m]", y="f32[n, k]": ops.Concat([x, -y, x], axis=1),
     "broadcast": lambda x="f32[k, 1]", y="u8[n, m]": ops.Broadcast(x, ops.ShapeOf(y), mode="bidirectional"),
     "tile": lambda x="i16[n, k]": ops.Tile(x, [2, 1, 3]),
     "range": lambda x="f32[n, m]": ops.Range(2, size(x, 1) * 3, 2, irc.i64) * size(x, 0),
     "shape": lambda x="f32[n, m]": ops.Convert(ops.ShapeOf(x) * 2, irc.f32),
-    "constant pad": lambda x="f32[n, m]", v="f32[]": [ops.Pad(x, [1, 20], [0, -1], v), ops.Pad(x, [2, 0], [1, 0])],
+    "constant pad": lambda x="f32[n, m]", v="f32[]": [
+        ops.Pad(x, [1, 20], [0, -1], v),
+        ops.Pad(x, [2, 0], [1, 0]),
+    ],
     **{
         f"{mode} pad": eval(f'lambda x="f32[n, m]": ops.Pad(x, [0, 3], [2, 40], pad_mode="{mode}")')
         for mode in ("edge", "reflect", "symmetric", "wrap")
@@ -55,15 +61,33 @@ CASES = {
     "scatter tuples": lambda x="f32[3, 4, m]", i="i64[n, 2]", u="f32[n, m]": ops.ScatterNDUpdate(x, i, u),
     "nearest": lambda x="f32[n, k, m, 3]": resize(x, [2, 1.5], coordinate_transformation_mode="asymmetric"),
     "linear": lambda x="f32[n, k, m, 17]": resize(x, [3, 0.5], mode="linear_onnx"),
-    "corners": lambda x="f32[n, k, m]": resize(x, [2, 2], mode="linear", coordinate_transformation_mode="align_corners"),
+    "corners": lambda x="f32[n, k, m]": resize(
+        x, [2, 2], mode="linear", coordinate_transformation_mode="align_corners"
+    ),
     "sums": lambda x="f32[n, k, m]": [ops.ReduceSum(x * x, axes) for axes in ([2], [1], [0, 2], [0, 1, 2])],
-    "means": lambda x="f32[n, m, 96]": [ops.ReduceMean(x, [1], True), ops.ReduceL2(x, [2]), ops.ReduceL1(x, [0])],
-    "extrema": lambda x="i32[n, m]", y="f64[n, m]": [ops.ReduceMax(x, [1]), ops.ReduceMin(y, [0]), ops.ReduceProd(x, [0])],
+    "means": lambda x="f32[n, m, 96]": [
+        ops.ReduceMean(x, [1], True),
+        ops.ReduceL2(x, [2]),
+        ops.ReduceL1(x, [0]),
+    ],
+    "extrema": lambda x="i32[n, m]", y="f64[n, m]": [
+        ops.ReduceMax(x, [1]),
+        ops.ReduceMin(y, [0]),
+        ops.ReduceProd(x, [0]),
+    ],
     "logic": lambda x="boolean[n, k]": [ops.ReduceLogicalAnd(x, [1]), ops.ReduceLogicalOr(x, [0])],
-    "softmax": lambda x="f32[n, k, m]": [ops.Softmax(x * 3, axis=2), ops.Softmax(x, axis=1), ops.LogSoftmax(x, axis=0)],
-    "layer norm": lambda x="f32[n, 100]", y="f32[100]": ops.LayerNormalization(x + y, weights(100), weights(1)),
+    "softmax": lambda x="f32[n, k, m]": [
+        ops.Softmax(x * 3, axis=2),
+        ops.Softmax(x, axis=1),
+        ops.LogSoftmax(x, axis=0),
+    ],
+    "layer norm": lambda x="f32[n, 100]", y="f32[100]": ops.LayerNormalization(
+        x + y, weights(100), weights(1)
+    ),
     "rms norm": lambda x="f32[n, k, m]", y="f32[m]": ops.RMSNormalization(x, y, axis=1),
-    "group norm": lambda x="f32[n, 6, 19]": ops.GroupNormalization(x, weights(6), weights(6, seed=1), num_groups=2),
+    "group norm": lambda x="f32[n, 6, 19]": ops.GroupNormalization(
+        x, weights(6), weights(6, seed=1), num_groups=2
+    ),
     "running sums": lambda x="f32[n, 9]": [ops.CumSum(x, 1), ops.CumSum(x, 1, exclusive=True, reverse=True)],
     "quantize": lambda x="f32[n, m]": ops.DynamicQuantizeLinear(x).outputs,
 }
@@ -74,8 +98,8 @@ def test_matches_the_interpreter(name, width):
     check(CASES[name])
 
 
-UNARY = """Abs Negative Sign Relu Floor Ceiling Round Sqrt Exp Log Erf Sigmoid Tanh Sin Cos Tan Asin Acos Atan Sinh
-Cosh Asinh Acosh Atanh IsNaN IsInf IsFinite Gelu HSwish HSigmoid Swish SoftPlus SoftSign Elu Mish"""
+UNARY = """Abs Negative Sign Relu Floor Ceiling Round Sqrt Exp Log Erf Sigmoid Tanh Sin Cos Tan Asin Acos Atan
+Sinh Cosh Asinh Acosh Atanh IsNaN IsInf IsFinite Gelu HSwish HSigmoid Swish SoftPlus SoftSign Elu Mish"""
 BINARY = "Add Subtract Multiply Divide Mod FloorMod Maximum Minimum Equal NotEqual Less GreaterEqual"
 FLOATS = [0.0, -0.0, 0.5, -0.5, 1, -1, 2.5, -3.5, 7, 1e-20, 30, -30, np.inf, -np.inf, np.nan]
 

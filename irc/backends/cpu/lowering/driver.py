@@ -181,7 +181,9 @@ class Driver(Lowerer):
                     )
                     if size.max < math.inf:
                         # `require` would take the limit of a new size on trust.
-                        self.check(Check("at_most", self.size(size), int(size.max), "the size {} is above {}"))
+                        self.check(
+                            Check("at_most", self.size(size), int(size.max), "the size {} is above {}")
+                        )
 
     def _outputs(self, node: Node) -> list[Buffer]:
         return self._foreign(node.outputs, [f"output {output.index} of {node!r}" for output in node.outputs])

@@ -59,7 +59,7 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
 
 
 def _repeated_heads(lower: Lowerer, value: Output, batch: Shape) -> tuple[Tensor, int] | None:
-    """For keys or values whose heads were each repeated for a group of queries: the originals, and how often."""
+    """For keys or values with each head repeated for a group of queries: the originals, and how often."""
     if type(value.node) is not ops.Reshape or value.node.data.rank != 5 or value.rank != 4 or len(batch) != 2:
         return None
     spread = lower.tensor(value.node.data)

@@ -43,7 +43,7 @@ class Facts:
         # Of `total = past + seq` and `past = total - seq`, only the first is plainly a size.
         for symbol, value in solutions:
             if value.min >= 0 and (value := value.within(symbol.min, symbol.max)) is not None:
-                return self._record(symbol, value)
+                return self.record(symbol, value)
         return len(difference.symbols) == 1 and self._raise_minimum(*difference.symbols, difference)
 
     def _raise_minimum(self, symbol: Symbol, difference: Expression) -> bool:
@@ -55,9 +55,9 @@ class Facts:
         with contextlib.suppress(ZeroDivisionError):
             while least < min(known.max, symbol.min + _TRIED_SIZES) and difference.evaluate({symbol: least}):
                 least += 1
-        return least > known.min and self._record(symbol, SymInt(least, known.max, known.expression))
+        return least > known.min and self.record(symbol, SymInt(least, known.max, known.expression))
 
-    def _record(self, symbol: Symbol, value: SymInt) -> bool:
+    def record(self, symbol: Symbol, value: SymInt) -> bool:
         self.values[symbol] = value
         self.values = {known: self.resolve(size) for known, size in self.values.items()}
         return True

@@ -6,16 +6,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
 from irc.core.errors import IrcError
+from irc.core.expression import Symbol
 from irc.core.facts import Facts
 from irc.core.node import Node
 from irc.core.output import Input, Output
-from irc.core.terminals import Parameter, Result
+from irc.core.pages import release_pages
+from irc.core.symint import SymInt
+from irc.core.terminals import Constant, Parameter, Result
 
 if TYPE_CHECKING:
     from irc.core.evaluator import Schedule
     from irc.core.function import Function
 
 _LEARNING_ROUNDS = 8
+_WORTH_RELEASING = 1 << 18
 _MAX_NAMES = 64  # Of one value; a chain of removed nodes would pile them up.
 
 
@@ -151,6 +155,8 @@ class Graph:
                 continue
             dead.append(node)
             node.function = None
+            if isinstance(node, Constant) and node.value.nbytes > _WORTH_RELEASING:
+                release_pages(node.value)  # Whatever replaces it has read it.
             for index, source in enumerate(node.inputs):
                 del source.uses[Input(node, index)]
                 pending.append(source.node)
@@ -214,13 +220,21 @@ class Graph:
         """Use the equalities that validation found to express sizes in fewer symbols."""
         for _ in range(_LEARNING_ROUNDS):
             self.settle()
-            nodes = self.ordered_ops()
-            pairs = {pair: None for node in nodes for pair in node.equalities}
+            pairs = {pair: None for node in self.ordered_ops() for pair in node.equalities}
             if not [pair for pair in pairs if self.facts.learn(*pair)]:
                 return
-            self._mark_stale(n for n in nodes if n.own_sizes or isinstance(n, Parameter))
-            self.touch()
+            self._apply_facts()
         self.settle()
+
+    def assume(self, symbol: Symbol, size: SymInt) -> None:
+        """Add a fact that was proved some other way, and infer what follows from it."""
+        self.facts.record(symbol, size)
+        self._apply_facts()
+        self.learn()
+
+    def _apply_facts(self) -> None:
+        self._mark_stale(n for n in self.ordered_ops() if n.own_sizes or isinstance(n, Parameter))
+        self.touch()
 
     def infer_types(self) -> None:
         """Forget all facts and hidden symbols, and validate and infer every node anew."""

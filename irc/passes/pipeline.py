@@ -8,7 +8,7 @@ from irc.passes import algebra, fusion
 from irc.passes.constant_folding import ConstantFolding
 from irc.passes.cse import CommonSubexpressions
 from irc.passes.manager import FixedPoint, Manager, Report, Step
-from irc.passes.shapes import ShapeArithmetic, ShapeTargets
+from irc.passes.shapes import RuleOutEmpty, ShapeArithmetic, ShapeTargets
 from irc.passes.simplify import control_flow, dead_code, no_op_removal, simplify
 from irc.passes.upgrade import Upgrade
 from irc.rewrite import Rewriter
@@ -33,7 +33,11 @@ def pipeline(
         CommonSubexpressions(),
     ]
     # Patterns match best on a clean graph, and algebra would take apart what fusion looks for.
-    return [Upgrade(), FixedPoint([FixedPoint(clean_up), *extra, *fusion.PASSES, *algebra.PASSES])]
+    return [
+        Upgrade(),
+        RuleOutEmpty(),
+        FixedPoint([FixedPoint(clean_up), *extra, *fusion.PASSES, *algebra.PASSES]),
+    ]
 
 
 def optimize(function: Function, level: int = 2, *, disable: Collection[str] = ()) -> Report:

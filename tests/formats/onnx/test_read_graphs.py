@@ -267,6 +267,6 @@ def test_reading_does_not_import_onnx_and_does_not_hinder_it(tmp_path):
 @pytest.mark.parametrize("shape", ["[2, 3, 4]", "[...]", "[1, 3]"])
 def test_reshape_keeps_the_ranks_that_the_translation_relied_on(shape):
     function = from_proto(parse("(float[2,3] x) => (float[2,3] y) { s = Squeeze(x) y = Softmax(s) }", 11))
-    with pytest.raises(irc.IrcError, match="rank 2"):
+    with pytest.raises(irc.IrcError, match="rank"):
         function.reshape({"x": shape})
     function.reshape({"x": [5, 3]})

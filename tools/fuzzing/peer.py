@@ -1,0 +1,31 @@
+"""onnxruntime as an oracle, and the cases in which it is none."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from irc import Function
+from irc.core.element_type import Array
+from irc.debug.inputs import Feed
+
+
+class Lacking(Exception):
+    """onnxruntime has no kernel for an op and type."""
+
+
+def session(model: Any) -> Callable[[Feed], Sequence[Array]]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime  # type: ignore[import-untyped]
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        loaded = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
+        raise Lacking("onnxruntime lacks a kernel") from error
+    return lambda feed: loaded.run(None, feed)
+
+
+def is_reliable(function: Function, feed: Feed) -> bool:
+    return True

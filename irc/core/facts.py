@@ -44,10 +44,11 @@ class Facts:
         for symbol, value in solutions:
             if value.min >= 0 and (value := value.within(symbol.min, symbol.max)) is not None:
                 return self.record(symbol, value)
-        return len(difference.symbols) == 1 and self._raise_minimum(*difference.symbols, difference)
+        return len(difference.symbols) == 1 and self._raise_minimum(difference)
 
-    def _raise_minimum(self, symbol: Symbol, difference: Expression) -> bool:
+    def _raise_minimum(self, difference: Expression) -> bool:
         """Rule out the smallest sizes, for as long as `difference` is not 0 at them."""
+        [symbol] = difference.symbols
         known = self.resolve(from_expression(Expression.of(symbol)))
         if known.min == -math.inf:
             return False

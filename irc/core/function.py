@@ -183,7 +183,8 @@ class Function(Graph):
         try:
             declare(after)
             for value, rank in ranks.items():
-                if rank not in (None, value.rank) and (value.rank is not None or value.node in self.parameters):
+                is_known = value.rank is not None or value.node in self.parameters
+                if is_known and rank not in (None, value.rank):
                     raise IrcError(f"{value} would not have the rank {rank}, for which the model was read")
         except IrcError:
             declare(before)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -51,7 +51,9 @@ def no_feed_fits(refusal: IrcError) -> IrcError:
     return IrcError(f"the model runs on no generated input; try --input or --shape. For one: {refusal}")
 
 
-def _wishes(symbols: list[Symbol], leading: set[Symbol], rng: np.random.Generator) -> Iterator[list[float]]:
+def _wishes(
+    symbols: list[Symbol], leading: set[Symbol], rng: np.random.Generator
+) -> Iterator[Sequence[float]]:
     """Sizes for the symbols, not yet limited to their ranges."""
 
     def inside(symbol: Symbol) -> float:
@@ -65,7 +67,7 @@ def _wishes(symbols: list[Symbol], leading: set[Symbol], rng: np.random.Generato
         yield from (guess, guess)  # Values differ between even and odd rounds.
 
 
-def _guesses(symbols: list[Symbol], leading: set[Symbol]) -> Iterator[list[float]]:
+def _guesses(symbols: list[Symbol], leading: set[Symbol]) -> Iterator[Sequence[float]]:
     """Sizes for models that need some of them to agree, or to be large."""
     yield from ([size] * len(symbols) for size in (3, 1))
     inner = [symbol for symbol in symbols if symbol not in leading][:_MAX_GUESSED]

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from irc.core.element_type import Array
+from irc.reference.keys import key
 
 
 def to_complex(pairs: Array) -> Array:
@@ -40,5 +41,5 @@ def istft(spectra: Array, window: Array, frame_size: int, frame_step: int) -> Ar
     energy = np.zeros((count - 1) * frame_step + frame_size)
     signal = np.zeros((*spectra.shape[:-2], len(energy)))
     np.add.at(energy, places, np.broadcast_to(window**2, places.shape))
-    np.add.at(signal, (..., places), np.fft.irfft(spectra, frame_size) * window)
+    np.add.at(signal, key(..., places), np.fft.irfft(spectra, frame_size) * window)
     return np.where(energy > 0, signal / energy, 0)

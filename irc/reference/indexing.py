@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from irc.core.element_type import Array
+from irc.reference.keys import key
 
 Index = tuple[Array, ...]
 
@@ -43,7 +44,7 @@ def by_tuples(shape: tuple[int, ...], indices: Array, batch_dims: int = 0) -> In
 
 def gather_nd(data: Array, indices: Array, batch_dims: int) -> Array:
     front = np.zeros(indices.shape[:-1], np.intp)  # It keeps the shape when the tuples are empty.
-    return data[None][(front, *by_tuples(data.shape, indices, batch_dims), ...)]
+    return data[None][key(front, *by_tuples(data.shape, indices, batch_dims), ...)]
 
 
 def scatter(data: Array, index: Index, updates: Array, reduction: str, *, use_data: bool = True) -> Array:
@@ -54,9 +55,9 @@ def scatter(data: Array, index: Index, updates: Array, reduction: str, *, use_da
         raise ValueError(f"the updates must have the shape {list(shape)}")
     updates = updates.reshape(shape)
     if reduction == "none" or not use_data:
-        result[(*index, ...)] = {"sum": 0, "mean": 0, "prod": 1}.get(reduction, updates)
+        result[key(*index, ...)] = {"sum": 0, "mean": 0, "prod": 1}.get(reduction, updates)
     if reduction != "none":
-        combine = np.logical_xor if (reduction, data.dtype) == ("sub", bool) else _COMBINERS[reduction]
+        combine = np.logical_xor if reduction == "sub" and data.dtype == bool else _COMBINERS[reduction]
         combine.at(result, index, updates)
     if reduction == "mean":
         counts = np.full(data.shape, int(use_data))
@@ -71,7 +72,7 @@ def scatter_slices(data: Array, indices: Array, updates: Array, axis: int) -> Ar
     if updates.shape != (shape := (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])):
         raise ValueError(f"the updates must have the shape {list(shape)}")
     result = data.copy()
-    result[(*[slice(None)] * axis, positions(indices, data.shape[axis]), ...)] = updates
+    result[key(*[slice(None)] * axis, positions(indices, data.shape[axis]), ...)] = updates
     return result
 
 

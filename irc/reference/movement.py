@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from irc.core.element_type import Array
+from irc.reference.keys import key
 
 
 def reshape(data: Array, target: Sequence[int], *, special_zero: bool) -> Array:
@@ -28,7 +29,7 @@ def slice_axes(data: Array, start: Array, stop: Array, step: Array, axes: Array 
     chosen = range(start.size) if axes is None else axes.tolist()
     for axis, first, last, stride in zip(chosen, start.tolist(), stop.tolist(), step.tolist(), strict=True):
         index[axis] = slice(max(first, -data.shape[axis]), last, stride)
-    return data[(*index, ...)]
+    return data[key(*index, ...)]
 
 
 def gather(data: Array, indices: Array, axis: int, batch_dims: int) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from irc.core.element_type import Array
+from irc.reference.keys import key
 
 
 def _taps(
@@ -23,7 +24,7 @@ def _taps(
 
 def extract(padded: Array, counts: Sequence[int], *window: Sequence[int]) -> Array:
     """The pixels under each place of the window, joined along the channels."""
-    return np.concatenate([padded[(..., *tap)] for tap in _taps(counts, *window)], 1)
+    return np.concatenate([padded[key(..., *tap)] for tap in _taps(counts, *window)], 1)
 
 
 def overlay(columns: Array, sizes: Sequence[int], counts: Sequence[int], *window: Sequence[int]) -> Array:
@@ -35,5 +36,5 @@ def overlay(columns: Array, sizes: Sequence[int], counts: Sequence[int], *window
     patches = columns.reshape(*batch, depth // len(taps), len(taps), *counts)
     image = np.zeros((*batch, depth // len(taps), *sizes), columns.dtype)
     for tap, pixels in zip(taps, np.moveaxis(patches, len(batch) + 1, 0), strict=True):
-        image[(..., *tap)] += pixels
+        image[key(..., *tap)] += pixels
     return image

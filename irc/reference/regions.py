@@ -44,7 +44,7 @@ def grid_sample(data: Array, grid: Array, mode: str, padding: str, *, align_corn
     for size, unit in zip(data.shape[2:], np.moveaxis(grid, -1, 0)[::-1], strict=True):
         coordinates = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
         axes.append([_padded(*tap, size, padding, align_corners) for tap in _taps(coordinates, mode)])
-    images, batch = np.moveaxis(data, 1, -1), np.indices(grid.shape[:-1], sparse=True)[0]
+    images, batch = np.moveaxis(data, 1, -1), np.arange(len(grid)).reshape(-1, *[1] * (grid.ndim - 2))
     total = np.zeros((*grid.shape[:-1], data.shape[1]), np.result_type(data, grid))
     for corner in itertools.product(*axes):
         pixels, weights = zip(*corner, strict=True)

@@ -13,7 +13,7 @@ class Stretch(NamedTuple):
     """One axis going from `size` to `count` elements. `start..end` is the part to crop, in 0..1."""
 
     size: int
-    count: int
+    count: int  # type: ignore[assignment]
     scale: float
     start: float = 0.0
     end: float = 1.0
@@ -40,7 +40,7 @@ def coordinates(stretch: Stretch, mode: str) -> Array:
         case "tf_half_pixel_for_nn":
             return (at + 0.5) / scale
         case "align_corners":
-            return at * (size - 1) / max(count - 1, 1)
+            return at * (size - 1) / np.maximum(count - 1, 1)
         case "pytorch_half_pixel" if count == 1:
             return at
         case "half_pixel_symmetric":

@@ -9,6 +9,7 @@ import numpy as np
 from irc.core import symint
 from irc.core.element_type import Array
 from irc.core.symint import SymInt
+from irc.reference.keys import key
 
 
 class Sweep(NamedTuple):
@@ -19,7 +20,7 @@ class Sweep(NamedTuple):
     dilation: int
     before: SymInt
     after: SymInt
-    count: SymInt
+    count: SymInt  # type: ignore[assignment]
 
     @property
     def extent(self) -> SymInt:
@@ -65,11 +66,11 @@ def framed(x: Array, starts: Sequence[int], sizes: Sequence[int], fill: Any = 0)
         high = max(min(start + size, have), low)
         source.append(slice(low, high))
         target.append(slice(low - start, high - start))
-    inside = x[..., *source]
+    inside = x[key(..., *source)]
     if inside.shape[-len(sizes) :] == tuple(sizes):
         return inside
     result = np.full((*x.shape[: -len(sizes)], *sizes), fill, x.dtype)
-    result[..., *target] = inside
+    result[key(..., *target)] = inside
     return result
 
 
@@ -91,7 +92,7 @@ def tap_views(padded: Array, sweeps: Sequence[Sweep]) -> Iterator[Array]:
         ]
         for sweep in sweeps
     ]
-    return (padded[..., *chosen] for chosen in itertools.product(*slices))
+    return (padded[key(..., *chosen)] for chosen in itertools.product(*slices))
 
 
 def counts(sweeps: Sequence[Sweep]) -> list[int]:

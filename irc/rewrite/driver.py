@@ -32,10 +32,10 @@ class _Index:
             rules = self._by_class[kind] = [rule for rule in self._rules if rule.pattern.admits(kind, True)]
         if not (rules and node.outputs):
             return []
-        key = kind, *[(type(source.node), source.constant is not None) for source in node.inputs[:4]]
-        found = self._by_outline.get(key)
+        inputs = tuple([(type(source.node), source.constant is not None) for source in node.inputs[:4]])
+        found = self._by_outline.get(key := (kind, inputs))
         if found is None:
-            found = [r for r in rules if r.name in self._watched or r.pattern.admits(kind, True, key[1:])]
+            found = [r for r in rules if r.name in self._watched or r.pattern.admits(kind, True, inputs)]
             self._by_outline[key] = found
         return found
 

@@ -139,9 +139,12 @@ def deformable_conv(
 ) -> Whole:
     if _spatial_rank(data, filters, kernel_shape) != 2:
         raise UnsupportedError("only two spatial axes are supported")
-    attributes = window(2, strides, dilations, pads) | {"group": group, "deformable_group": offset_group}
+    attributes: dict[str, Any] = window(2, strides, dilations, pads) | {
+        "group": group,
+        "deformable_group": offset_group,
+    }
     result = ops.DeformableConvolution(
-        data, offsets, filters, mask, **attributes, bilinear_interpolation_pad=True
+        data, offsets, filters, mask=mask, **attributes, bilinear_interpolation_pad=True
     )
     return Whole(_biased(result, bias, 2))
 
@@ -223,9 +226,8 @@ def lp_pool(
     extra = [
         end + stride - 1 for end, stride in zip(attributes["pads_end"], attributes["strides"], strict=True)
     ]
-    full = ops.AvgPool(
-        abs(data) ** p, **attributes | {"pads_end": extra, "rounding_type": "floor"}, exclude_pad=False
-    )
+    padded: dict[str, Any] = attributes | {"pads_end": extra, "rounding_type": "floor"}
+    full = ops.AvgPool(abs(data) ** p, **padded, exclude_pad=False)
     rank = len(kernel_shape) + 2
     return (ops.Slice(full, [0] * rank, sizes(means), [1] * rank) * math.prod(kernel_shape)) ** (1 / p)
 

@@ -150,7 +150,7 @@ def _largest(kind: et.ElementType) -> float:
         return math.inf
     import ml_dtypes
 
-    return float(ml_dtypes.finfo(kind.dtype).max)
+    return float(ml_dtypes.finfo(kind.dtype).max)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def _limit(value: Output | None, default: float) -> float:

@@ -1,6 +1,7 @@
 """Ops that make tensors: constants, ranges and random numbers."""
 
 import struct
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def _given_type(dtype: int, default: Output) -> ElementType:
     return element_type(dtype) if dtype else type_of(default)
 
 
-def _seeds(seed: float | None) -> dict[str, int]:
+def _seeds(seed: float | None) -> dict[str, Any]:
     """ONNX's seed is a float and may be 0, which to irc's ops means none."""
     return (
         {} if seed is None else {"global_seed": 1, "op_seed": struct.unpack("<I", struct.pack("<f", seed))[0]}
@@ -63,8 +64,7 @@ def _seeds(seed: float | None) -> dict[str, int]:
 
 
 def uniform(shape: Value, kind: ElementType, low: float, high: float, seed: float | None) -> Made:
-    limits = (ops.Constant(limit, kind) for limit in (low, high))
-    return ops.RandomUniform(shape, *limits, output_type=kind, **_seeds(seed))  # type: ignore[arg-type]
+    return ops.RandomUniform(shape, ops.Constant(low, kind), ops.Constant(high, kind), kind, **_seeds(seed))
 
 
 @converter("RandomUniform")

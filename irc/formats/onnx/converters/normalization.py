@@ -141,7 +141,7 @@ def layer_normalization(
     _check_stash(stash_type)
     if len(outputs) > 1:
         raise UnsupportedError("the outputs Mean and InvStdDev are not supported")
-    return ops.LayerNormalization(data, scale, bias, axis=axis, epsilon=epsilon)
+    return ops.LayerNormalization(data, scale, bias=bias, axis=axis, epsilon=epsilon)
 
 
 @converter("RMSNormalization")
@@ -170,8 +170,14 @@ def local_response_normalization(
     # An even window reaches further up the channels than down.
     x = wide(data)
     squares = ops.Reshape(x * x, joined(sizes(x, 0, 1), [1], sizes(x, 1, 2), [-1]))
-    pads = {"pads_begin": ((size - 1) // 2, 0), "pads_end": (size // 2, 0)}
+    before, after = ((size - 1) // 2, 0), (size // 2, 0)
     means = ops.AvgPool(
-        squares, strides=(1, 1), dilations=(1, 1), **pads, kernel=(size, 1), exclude_pad=False
-    )  # type: ignore[arg-type]
+        squares,
+        strides=(1, 1),
+        dilations=(1, 1),
+        pads_begin=before,
+        pads_end=after,
+        kernel=(size, 1),
+        exclude_pad=False,
+    )
     return cast(x / (bias + alpha * reshape(means, sizes(x))) ** beta, type_of(data))

@@ -1,6 +1,7 @@
 """Ops that combine or rank the elements along axes."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from irc import ops
 from irc.core.element_type import boolean, f64, i64
@@ -128,7 +129,7 @@ def top_k_by_attribute(data: Output, *, k: int, axis: int = -1) -> Made:
 @converter("TopK", since=10)
 def top_k(data: Output, k: Output, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Made:
     count = ops.Constant(k.node.value.reshape(())) if isinstance(k.node, ops.Constant) else scalar(k)
-    mode = "max" if largest else "min"
+    mode: Literal["max", "min"] = "max" if largest else "min"
     return ops.TopK(data, count, axis=axis, mode=mode, sort="value", index_element_type=i64, stable=True)
 
 

@@ -39,12 +39,18 @@ def _roi_align(default_alignment: str) -> Any:
         spatial_scale: float = 1.0,
     ) -> Whole:
         alignment = chosen("coordinate_transformation_mode", coordinate_transformation_mode, _ALIGNMENTS)
-        bins = output_height, output_width, sampling_ratio
-        return Whole(
-            ops.ROIAlign(
-                data, rois, batch_indices, *bins, spatial_scale, chosen("mode", mode, _POOLINGS), alignment
-            )
+        pooled = ops.ROIAlign(
+            data,
+            rois,
+            batch_indices=batch_indices,
+            pooled_h=output_height,
+            pooled_w=output_width,
+            sampling_ratio=sampling_ratio,
+            spatial_scale=spatial_scale,
+            mode=chosen("mode", mode, _POOLINGS),
+            aligned_mode=alignment,
         )
+        return Whole(pooled)
 
     return convert
 

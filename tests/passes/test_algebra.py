@@ -132,3 +132,16 @@ def test_transposes_cancel_across_a_long_region():
     function = irc.Function([ops.Transpose(y, [1, 0])], [x])
     Manager(algebra.PASSES).run(function)
     assert count_ops(function) == {"Multiply": 500, "Tanh": 500}
+
+
+@pytest.mark.parametrize(("suffix", "backend"), [(".irc", "cpu"), (".onnx", "interpreter"), (".xml", "interpreter")])
+def test_fused_attention_still_gives_zeros_for_a_query_that_sees_nothing(tmp_path, suffix, backend):
+    x = ops.Parameter(irc.f32, [1, 1, 2, 2], name="x")
+    mask = np.float32([[-np.inf, -np.inf], [0, -np.inf]])
+    weights = ops.Softmax(ops.MatMul(x, x, transpose_b=True) + mask, axis=-1)
+    function = irc.Function([ops.Select(ops.IsNaN(weights), 0, weights) @ x], [x])
+    irc.optimize(function)
+    assert count_ops(function) == {"ScaledDotProductAttention": 1}
+    irc.save(function, tmp_path / f"model{suffix}")
+    run = irc.compile(irc.load(tmp_path / f"model{suffix}"), backend=backend)
+    assert run([np.float32([[[[1, 2], [3, 4]]]])])[0].tolist() == [[[[0, 0], [1, 2]]]]

@@ -228,7 +228,7 @@ def _attention(node: Any) -> Rewritten:
     if node.attention_mask is None and node.scale is not None:
         nothing = np.zeros((), node.query.element_type.dtype)
         return ops.ScaledDotProductAttention(
-            node.query, node.key, node.value, nothing, node.scale, causal=node.causal
+            node.query, node.key, node.value, nothing, node.scale, **node.attributes
         )
     return None
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from irc.core.element_type import FLOAT, Array, boolean, i64
-from irc.core.fields import In, OptionalAux, OptionalIn, optional
+from irc.core.fields import In, OptionalAux, OptionalIn, internal, optional
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.ops.nn.layer import converted, need_scalars, size_of
 from irc.ops.nn.normalization import Softmax
-from irc.ops.tensor import MatMul, Range, Select, Sqrt, Unsqueeze
+from irc.ops.tensor import IsNaN, MatMul, Range, Select, Sqrt, Unsqueeze
 from irc.ops.tensor.matmul import product_shape
 from irc.reference import normalization
 
@@ -23,7 +23,8 @@ class ScaledDotProductAttention(Node):
     """softmax(query @ keyᵀ * scale + mask) @ value, where `scale` defaults to 1 / sqrt(query's last size).
 
     A boolean mask is true where a key may be seen. With `causal`, query i sees the keys up to i and
-    the mask is not used. A query that sees no key gives NaN.
+    the mask is not used. A query that sees no key gives NaN. With `zeroes_nan`, weights that are NaN
+    count as 0, as in the graphs that PyTorch exports.
     """
 
     query: In
@@ -32,6 +33,7 @@ class ScaledDotProductAttention(Node):
     attention_mask: OptionalAux = optional()
     scale: OptionalIn = optional()
     causal: bool = False
+    zeroes_nan: bool = internal(False)
 
     def validate_and_infer_types(self) -> None:
         kind = self.common_type(self.query, self.key, self.value, self.scale, kinds=FLOAT)
@@ -67,13 +69,15 @@ class ScaledDotProductAttention(Node):
         if mask is not None:
             np.broadcast_to(mask, (*mask.shape[:-2], *scores.shape[-2:]))
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
-        return normalization.softmax(scores, -1) @ value
+        weights = normalization.softmax(scores, -1)
+        return (np.where(np.isnan(weights), 0, weights) if self.zeroes_nan else weights) @ value
 
     def decompose(self) -> Output:
         depth, mask = self.query.partial_shape[-1], self.used_mask
         scores: Any = MatMul(self.query, self.key, transpose_b=True)
         if self.scale is not None:
-            scores = scores * self.scale
+            is_one = self.scale.constant is not None and self.scale.constant.item() == 1
+            scores = scores if is_one else scores * self.scale
         elif depth.is_static:
             scores = scores * (1 / math.sqrt(int(depth) or 1))
         else:
@@ -83,4 +87,5 @@ class ScaledDotProductAttention(Node):
             mask = keys <= Unsqueeze(queries, [1])
         if mask is not None:
             scores = Select(mask, scores, -math.inf) if mask.element_type is boolean else scores + mask
-        return Softmax(scores, axis=-1) @ self.value
+        weights = Softmax(scores, axis=-1)
+        return (Select(IsNaN(weights), 0, weights) if self.zeroes_nan else weights) @ self.value

@@ -20,7 +20,7 @@ from irc.passes.algebra.operands import (
     scaled,
     stored,
 )
-from irc.rewrite import Decline, Replacement, match, rule
+from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 STEPS = (ops.Add, ops.Subtract, ops.Multiply, ops.Divide, ops.Negative, ops.BatchNormInference)
 """The ops that can be a `Step`."""
@@ -136,7 +136,14 @@ def _spelled(steps: list[Step], scale: Array | None, shift: Array | None) -> Out
     return x * factor + offset if len(steps) > 2 else None
 
 
-@rule(match(STEPS), changes_rounding=True)
+@rule(
+    either(
+        match(ops.Negative, match(STEPS)),
+        match(STEPS, match(STEPS), const()),
+        match(ops.Subtract, const(), match(STEPS)),
+    ),
+    changes_rounding=True,
+)
 def merge_scales_and_shifts(node: Node) -> Replacement:
     """A chain of scales, shifts and BatchNorms is one scale and one shift, or one BatchNorm."""
     chain, x = list[Node](), stepped(node)

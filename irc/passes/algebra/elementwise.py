@@ -146,7 +146,7 @@ def merge_selects(node: Node, condition: Output, a: Output, b: Output) -> Replac
     return _in_place_of(node, ops.Select(condition, a, b).output())
 
 
-@rule(match(Elementwise))
+@rule(either(*(match(Elementwise, *"_" * index, match(ops.Broadcast)) for index in range(3))))
 def drop_broadcast(node: Node) -> Replacement:
     """An elementwise op broadcasts by itself, where its other operands already give the shape."""
     for index, source in enumerate(node.inputs):

@@ -26,35 +26,49 @@ _ALONG_ROWS = (ops.LayerNormalization, ops.RMSNormalization, ops.Softmax, ops.Lo
 _COMPUTED_TARGET_COST = 3
 
 
-def keeps_zeros(node: Node) -> bool:
-    """Is the node a Reshape to a computed target in which 0 means 0?
-
-    Not every format has one, so a rule makes one only where the model already does.
-    """
-    return isinstance(node, ops.Reshape) and not node.special_zero and node.shape.constant is None
+def computed(node: Node) -> ops.Reshape | None:
+    """The node, if it is a Reshape to a target that is not constant."""
+    return node if isinstance(node, ops.Reshape) and node.shape.constant is None else None
 
 
 def reshaping(
-    have: PartialShape, want: PartialShape, function: Function, *, may_keep_zeros: bool
+    have: PartialShape, want: PartialShape, function: Function, like: ops.Reshape | None
 ) -> Crossing:
-    """A way between two shapes, with a constant target or else one made of the sizes of inputs."""
+    """A way between two shapes, with a constant target or else one made of the sizes of inputs.
+
+    Not every format has a Reshape in which 0 means 0. So a target that may hold a 0 needs the precedent
+    of `like`, a Reshape of the model with a computed target.
+    """
     if have.same_as(want):
         return FREE
-
     if (example := relabelled(ops.Parameter(f32, have).output(), want, set())) is not None:
         return Crossing(1, lambda x: rewired(example.node, 0, x))
     sources = {
         size: found for size in want if not size.is_static and (found := _source(size, function)) is not None
     }
     is_known = all(size.is_static or size in sources for size in want)
-    if not is_known or not (may_keep_zeros or all(size.min > 0 for size in want)):
+    if not is_known or not all(
+        size.min > 0 or _allows_zero(like, axis, size, have) for axis, size in enumerate(want)
+    ):
         return IMPOSSIBLE
 
     def by_sizes(x: Output) -> Output:
         target = ops.Concat([[int(size)] if size.is_static else sources[size] for size in want], axis=0)
-        return ops.Reshape(x, target, special_zero=not may_keep_zeros).output()
+        return ops.Reshape(x, target, special_zero=like is None or like.special_zero).output()
 
     return Crossing(_COMPUTED_TARGET_COST, by_sizes)
+
+
+def _allows_zero(like: ops.Reshape | None, axis: int, size: Dimension, have: PartialShape) -> bool:
+    """Can a Reshape in the manner of `like` take `have` to `size` along `axis`, even where that is 0?"""
+    if like is None or not like.special_zero:
+        return like is not None
+    target, source = like.integers(like.shape) or [], like.data.partial_shape
+    if axis >= min(len(target), len(have), source.rank or 0):
+        return False
+    # `like` yields this size from the same target, so the 0 copies a 0 or cannot occur.
+    is_precedent = target[axis].same_as(size) and like.output().partial_shape[axis].same_as(size)
+    return is_precedent and (source[axis].min > 0 or source[axis].same_as(have[axis]))
 
 
 def _source(size: Dimension, function: Function) -> Output | None:
@@ -70,10 +84,14 @@ def _source(size: Dimension, function: Function) -> Output | None:
 def merge_computed_reshapes(node: Node, inner: Node, x: Output) -> Replacement:
     """A reshape after one with a computed target is one with another computed target."""
     shape = node.output().partial_shape
-    if not keeps_zeros(inner) or node.function is None or None in (x.rank, shape.rank):
+    if (like := computed(inner)) is None or node.function is None or None in (x.rank, shape.rank):
         return None
-    way = reshaping(x.partial_shape, shape, node.function, may_keep_zeros=True)
-    return Decline("no input has one of the sizes") if way is IMPOSSIBLE else way.make(x)
+    way = reshaping(x.partial_shape, shape, node.function, like)
+    return (
+        Decline("no input has one of the sizes, or a 0 would copy another")
+        if way is IMPOSSIBLE
+        else way.make(x)
+    )
 
 
 @dataclass(frozen=True)
@@ -84,8 +102,8 @@ class _Regrouped(Layout):
     new: tuple[Dimension, ...]
     kept: int
     may_round: bool
-    may_keep_zeros: bool
     function: Function = field(compare=False)
+    like: ops.Reshape | None = field(compare=False)
 
     def is_seam(self, node: Node) -> bool:
         return isinstance(node, Relabelling) and None not in (node.data.rank, node.output().rank)
@@ -110,7 +128,7 @@ class _Regrouped(Layout):
         return PartialShape([*self.new, *value.partial_shape[len(self.old) :]])
 
     def _between(self, have: PartialShape, want: PartialShape) -> Crossing:
-        return reshaping(have, want, self.function, may_keep_zeros=self.may_keep_zeros)
+        return reshaping(have, want, self.function, self.like)
 
     def entry(self, value: Output, seam: Node | None) -> Crossing:
         array, shape = editable(value) if seam is None else None, value.partial_shape
@@ -127,7 +145,7 @@ class _Regrouped(Layout):
 
     def exit(self, value: Output, seam: Node | None) -> Crossing:
         crossing = self._between(self._shape(value), (value if seam is None else seam.output()).partial_shape)
-        if crossing.cost > 1 and seam is not None and keeps_zeros(seam):
+        if crossing.cost > 1 and isinstance(seam, ops.Reshape) and not seam.special_zero:
             return Crossing(1, lambda x: rewired(seam, 0, x))
         return crossing
 
@@ -158,7 +176,7 @@ def _propose(function: Function, may_round: bool, lowers_rank: bool, node: Node)
     if (len(new) < len(old)) != lowers_rank:
         return None
     old, new = old[: len(old) - kept], new[: len(new) - kept]
-    return _Regrouped(old, new, kept, may_round, keeps_zeros(node), function)
+    return _Regrouped(old, new, kept, may_round, function, computed(node))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from irc.core.output import Output
 from irc.core.shape import PartialShape
 from irc.ops.tensor.joining import SplitBase
 from irc.ops.tensor.reshaping import Relabelling
-from irc.passes.algebra.affine import STEPS, as_step, feeds_a_jump, stepped
+from irc.passes.algebra.affine import as_step, feeds_a_jump, stepped
 from irc.passes.algebra.linear import as_linear
 from irc.passes.algebra.operands import (
     EPSILON,
@@ -28,7 +28,7 @@ from irc.passes.algebra.operands import (
     scaled,
     stored,
 )
-from irc.rewrite import Decline, Replacement, const, match, rule
+from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 _MAX_VISITS = 24
 _MAX_TABLE_SIZE = 1 << 20
@@ -165,7 +165,10 @@ def _compacted(factor: Array) -> Array:
     return factor
 
 
-@rule(match(STEPS[2:]), changes_rounding=True)
+@rule(
+    either(match(ops.Negative), match((ops.Multiply, ops.Divide, ops.BatchNormInference), "_", const())),
+    changes_rounding=True,
+)
 def scale_into_weights(node: Node) -> Replacement:
     """A scale or a BatchNorm after a product changes its weights and bias, also across reshapes."""
     if (x := stepped(node)) is None or len(x.uses) > 1:

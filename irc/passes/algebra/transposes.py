@@ -17,7 +17,7 @@ from irc.passes.algebra.operands import editable, padded, rebuilt, rewired, sole
 from irc.passes.algebra.regions import FREE, IMPOSSIBLE, Crossing, Layout, change_layouts
 from irc.passes.base import Pass
 from irc.passes.shapes.targets import relabelled
-from irc.rewrite import Decline, Replacement, Rewriter, match, rule
+from irc.rewrite import Decline, Replacement, Rewriter, either, match, rule
 
 Order = Sequence[int]
 
@@ -65,7 +65,29 @@ def transpose_of_unit_axes(node: Node, x: Output) -> Replacement:
     return Decline("no constant target gives the shape") if reshaped is None else reshaped
 
 
-@rule(match(ops.MatMul), changes_rounding=True)
+@rule(
+    match(
+        Relabelling, match(ops.Transpose, match(Relabelling, "x", name="inner"), name="swap", only_use=True)
+    )
+)
+def transpose_between_reshapes(node: Node, swap: Node, inner: Node, x: Output) -> Replacement:
+    """Leading axes need not be regrouped, and then restored, for a Transpose of the others."""
+    order, middle = order_of(swap), inner.output().partial_shape
+    count = (
+        next((len(order) - axis for axis, source in enumerate(order) if source != axis), 0) if order else 0
+    )
+    if not order or not 0 < count <= (x.rank or 0) or x.partial_shape[-count:] != middle[-count:]:
+        return Decline("the first reshape changes an axis that moves")
+    extra = len(x.partial_shape) - len(order)
+    direct = transposed(x, [*range(len(order) + extra - count), *(axis + extra for axis in order[-count:])])
+    is_restored = direct.partial_shape.same_as(node.output().partial_shape)
+    return direct if is_restored else Decline("the second reshape does not undo the first")
+
+
+@rule(
+    either(match(ops.MatMul, match(ops.Transpose)), match(ops.MatMul, "_", match(ops.Transpose))),
+    changes_rounding=True,
+)
 def transpose_into_product(node: ops.MatMul) -> Replacement:
     """MatMul swaps the last two axes of an operand by itself."""
     for index, flag in enumerate(("transpose_a", "transpose_b")):
@@ -169,4 +191,10 @@ class SinkTransposes(Pass):
         change_layouts(self.name, function, rewriter, propose)
 
 
-RULES = [merge_transposes, transpose_of_unit_axes, transpose_into_product, transpose_out_of_product]
+RULES = [
+    merge_transposes,
+    transpose_of_unit_axes,
+    transpose_between_reshapes,
+    transpose_into_product,
+    transpose_out_of_product,
+]

@@ -1,11 +1,12 @@
 """Recognises attention."""
 
 from irc import ops
+from irc.core.element_type import Array
 from irc.core.output import Output
 from irc.passes.algebra.operands import number, other_input, rebuilt
 from irc.passes.algebra.transposes import last_two_swapped, transposed
 from irc.passes.fusion.polynomial import FUSED_TYPES, scalar
-from irc.rewrite import Decline, Replacement, match, rule
+from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 _SCALE_RANGE = (2.0**-14, 2.0**14)
 
@@ -32,12 +33,22 @@ def _readings(scores: Output) -> list[tuple[Output, Output | None]]:
     return [(scores, None)]
 
 
-@rule(
-    match(ops.MatMul, match(ops.Softmax, "scores", name="softmax", only_use=True), "value"),
-    changes_rounding=True,
+_SOFTMAX = match(ops.Softmax, "scores", name="softmax")
+_WITHOUT_NAN = match(
+    ops.Select, match(ops.IsNaN, _SOFTMAX, only_use=True), const("fill"), _SOFTMAX, only_use=True
 )
-def fuse_attention(node: ops.MatMul, softmax: ops.Softmax, scores: Output, value: Output) -> Replacement:
+
+
+@rule(match(ops.MatMul, either(_SOFTMAX, _WITHOUT_NAN), "value"), changes_rounding=True)
+def fuse_attention(
+    node: ops.MatMul, softmax: ops.Softmax, scores: Output, value: Output, fill: Array | None = None
+) -> Replacement:
     """softmax(q @ k * scale + mask) @ v. The mask stays a summand, so -inf does what it did."""
+    zeroes_nan = fill is not None
+    if len(softmax.output().uses) > 1 + zeroes_nan or (
+        fill is not None and (fill.shape not in ((), (1,)) or fill.any())
+    ):
+        return Decline("the weights have other uses, or NaN becomes something other than 0")
     if (
         scores.rank is None
         or softmax.axis not in (-1, scores.rank - 1)
@@ -57,21 +68,23 @@ def fuse_attention(node: ops.MatMul, softmax: ops.Softmax, scores: Output, value
             continue
         if value.element_type not in FUSED_TYPES or min(x.rank or 0 for x in (*product.inputs, value)) < 3:
             return Decline("an operand has no batch axis, or the type is f64")
-        if product.b.constant is not None or (mask is not None and not _is_within(mask, raw)):
+        if product.b.constant is not None or (mask is not None and not _is_within(mask, raw, value)):
             return Decline("the keys are weights, or the mask may be larger than the scores")
         key = (
             product.b if product.transpose_b else transposed(product.b, last_two_swapped(product.b.rank or 0))
         )
-        return ops.ScaledDotProductAttention(product.a, key, value, mask, scale)
+        return ops.ScaledDotProductAttention(product.a, key, value, mask, scale, zeroes_nan=zeroes_nan)
     return Decline("the scores are not a product with no other use")
 
 
-def _is_within(mask: Output, scores: Output) -> bool:
+def _is_within(mask: Output, scores: Output, value: Output) -> bool:
     """Can the mask add no queries and no keys? A dynamic size of the scores could be 1 and stretch."""
     if mask.rank is None or not 2 <= mask.rank <= len(scores.partial_shape):
         return False
     pairs = zip(mask.partial_shape[-2:], scores.partial_shape[-2:], strict=True)
-    return all(size == 1 or size.same_as(limit) or not limit.compatible(1) for size, limit in pairs)
+    queries, keys = (size == 1 or size.same_as(limit) or not limit.compatible(1) for size, limit in pairs)
+    # More keys would not fit the values.
+    return queries and (keys or scores.partial_shape[-1].same_as(value.partial_shape[-2]))
 
 
 @rule(match(ops.ScaledDotProductAttention), changes_rounding=True)

@@ -26,6 +26,8 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
         if node.scale is None
         else float(needed(node.scale.constant, "the scale is").item())
     )
+    if node.zeroes_nan:
+        raise Declined("it turns NaN weights into 0")
     if not 0 < scale < math.inf:
         raise Declined("the scale is not positive")
     lower.same(given[1].shape[-1], depth, "the sizes of queries and keys")

@@ -145,23 +145,13 @@ def mean_variance(g: Builder, node: ops.MVN) -> Emitted:
 
 
 @emitter(ops.ScaledDotProductAttention)
-def attention_in_parts(g: Builder, node: ops.ScaledDotProductAttention) -> Emitted:
-    if node.causal or node.scale is None or single_value(node.scale, node.query) != 1:
-        return None
-    scores, mask = ops.MatMul(node.query, node.key, transpose_b=True).output(), node.attention_mask
-    if mask is not None:
-        scores = (
-            ops.Select(mask, scores, -np.inf).output() if mask.element_type is et.boolean else scores + mask
-        )
-    return ops.Softmax(scores, axis=-1) @ node.value
-
-
-@emitter(ops.ScaledDotProductAttention)
 def attention(g: Builder, node: ops.ScaledDotProductAttention) -> Emitted:
     """Attention gives 0, not NaN, for a query that sees no key, so a mask must be known to be finite."""
     query, key, value = (source.partial_shape for source in node.inputs[:3])
-    if g.opset < 23 or any(
-        s.rank != 4 or not PartialShape(s[:2]).same_as(query[:2]) for s in (query, key, value)
+    if (
+        g.opset < 23
+        or node.zeroes_nan
+        or any(s.rank != 4 or not PartialShape(s[:2]).same_as(query[:2]) for s in (query, key, value))
     ):
         return None
     mask, scale = node.used_mask, None if node.scale is None else single_value(node.scale, node.query)

@@ -73,10 +73,14 @@ class Grower:
 
     def convolution(self, x):
         channels, taps = int(x.partial_shape[1]), [self.pick([1, 1, 2])] * (x.rank - 2)
-        kind, shape = self.pick([
-            (ops.Convolution, [4, channels]), (ops.GroupConvolution, [2, 2, channels // 2]),
-            (ops.ConvolutionBackpropData, [channels, 2]), (ops.GroupConvolutionBackpropData, [2, channels // 2, 1]),
-        ])  # fmt: skip
+        kind, shape = self.pick(
+            [
+                (ops.Convolution, [4, channels]),
+                (ops.GroupConvolution, [2, 2, channels // 2]),
+                (ops.ConvolutionBackpropData, [channels, 2]),
+                (ops.GroupConvolutionBackpropData, [2, channels // 2, 1]),
+            ]
+        )
         pads = [self.pick([0, taps[0] - 1])] * len(taps)
         return kind(x, self.floats(*shape, *taps) / (channels * math.prod(taps)), pads_begin=pads)
 
@@ -134,7 +138,9 @@ def test_transposes_cancel_across_a_long_region():
     assert count_ops(function) == {"Multiply": 500, "Tanh": 500}
 
 
-@pytest.mark.parametrize(("suffix", "backend"), [(".irc", "cpu"), (".onnx", "interpreter"), (".xml", "interpreter")])
+@pytest.mark.parametrize(
+    ("suffix", "backend"), [(".irc", "cpu"), (".onnx", "interpreter"), (".xml", "interpreter")]
+)
 def test_fused_attention_still_gives_zeros_for_a_query_that_sees_nothing(tmp_path, suffix, backend):
     x = ops.Parameter(irc.f32, [1, 1, 2, 2], name="x")
     mask = np.float32([[-np.inf, -np.inf], [0, -np.inf]])

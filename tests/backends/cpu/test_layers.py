@@ -5,7 +5,7 @@ import pytest
 
 import irc
 from irc import ops
-from tests.backends.cpu.checking import check, weights
+from tests.backends.cpu.checking import check, feed_for, graph, weights
 
 IMAGES = [
     {"n": 2, "h": 9, "w": 14},
@@ -144,3 +144,17 @@ def test_heads_that_share_keys_are_not_copied():
 
 def test_bf16_stays_within_its_error():
     check(lambda x="f32[m, 64]": x @ weights(64, 64), tolerance=1e-2, precision="bf16")
+
+
+@pytest.mark.parametrize("queries", [2, 70])
+def test_attention_that_zeroes_nan_weights(queries):
+    def attend(q="f32[1, 2, n, 8]", v="f32[1, 2, m, 20]", mask="f32[n, m]"):
+        return ops.ScaledDotProductAttention(q, v[..., :8], v, mask, zeroes_nan=True)
+
+    function = graph(attend)
+    feed = feed_for(function, {"n": queries, "m": 100})
+    feed["mask"][0], feed["q"][0, 1, 1, 3], feed["v"][0, 0, 7, 19] = -np.inf, np.nan, np.inf
+    run = irc.compile(function)
+    [got], [expected] = run(feed), irc.compile(function, "interpreter")(feed)
+    np.testing.assert_allclose(got, expected, atol=1e-4)
+    assert not got[0, 1, :2].any() and "Attention" in kernels(run.profile(feed).rows)

@@ -15,7 +15,15 @@ from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.epilogue import LINE
 from irc.backends.cpu.kernels.microkernel import Tile, widest_tile
 from irc.backends.cpu.kernels.tasks import ceil_div, round_up, share, task_count, unravel
-from irc.backends.cpu.kernels.vectors import Rows, clear, lane_sums, transpose, unrolled_pieces, whole_pieces
+from irc.backends.cpu.kernels.vectors import (
+    Rows,
+    clear,
+    lane_sums,
+    pieces,
+    transpose,
+    unrolled_pieces,
+    whole_pieces,
+)
 from irc.backends.cpu.native import Builder, Plan, Target, Value, f32, i32, u8, vector_math
 
 KEY_BLOCK = 96
@@ -46,7 +54,8 @@ class Attention:
     """Its pointers are (query, key, value, output), and then the mask if there is one.
 
     A boolean mask is true where a key may be seen. With `causal`, query i sees the keys up to
-    i + causal_offset. A query that may see none of the keys gives NaN, as softmax does.
+    i + causal_offset. A query that may see none of the keys gives NaN, as softmax does. With
+    `zeroes_nan`, weights that are NaN count as 0.
     """
 
     target: Target
@@ -54,6 +63,7 @@ class Attention:
     value_size: int
     masked: Literal["additive", "boolean"] | None = None
     causal: bool = False
+    zeroes_nan: bool = False
 
     @cached_property
     def _tile(self) -> Tile:
@@ -178,6 +188,8 @@ class Attention:
             for part, factor in zip(parts, factors, strict=True):
                 part.store(outputs(row), part.load(outputs(row)) * factor)
         transpose(outputs, head.output.part(first), self.value_size, count)
+        for row in b.range(count) if self.zeroes_nan else ():
+            self._mend(b, head, first + row, totals[row])
 
     def _fetch_mask(self, b: Builder, source: Rows, masks: Rows, queries: Value, keys: Value) -> None:
         for shared in b.either(b.value(source.stride).eq(0)):
@@ -221,6 +233,17 @@ class Attention:
                     output.value = part.load(head.value(start)).fma(scores[start], output.value)
             for part, output in sums:
                 part.store(head.output(row), output.value * factor)
+        if self.zeroes_nan:
+            self._mend(b, head, row, total.value.sum())
+
+    def _mend(self, b: Builder, head: _Head, row: Value, total: Value) -> None:
+        """A total of 0 or NaN makes a whole row of weights NaN. As zeros they still pass on a NaN value."""
+        with b.when(~(total > 0.0)):
+            for part in pieces(b, self.value_size):
+                output = b.variable(b.value(0, f32.vector(part.lanes)))
+                for key in b.range(head.keys):
+                    output.value = part.load(head.value(key)).fma(0.0, output.value)
+                part.store(head.output(row), output.value)
 
     def _visible(self, head: _Head, query: Value) -> Value:
         return (query + head.causal_offset + 1).at_most(head.keys) if self.causal else head.keys

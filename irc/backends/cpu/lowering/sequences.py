@@ -26,8 +26,6 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
         if node.scale is None
         else float(needed(node.scale.constant, "the scale is").item())
     )
-    if node.zeroes_nan:
-        raise Declined("it turns NaN weights into 0")
     if not 0 < scale < math.inf:
         raise Declined("the scale is not positive")
     lower.same(given[1].shape[-1], depth, "the sizes of queries and keys")
@@ -49,7 +47,7 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
         mask = row_major(lower, lower.broadcast(mask, (*mask.shape[:-1], keys)))
         views["mask"] = stacked(lower, lower.broadcast(mask, (*mask.shape[:-2], queries, keys)), batch)
         masked = "boolean" if mask.type is boolean else "additive"
-    kernel = kernels.Attention(lower.options.target, depth, width, masked, node.causal)
+    kernel = kernels.Attention(lower.options.target, depth, width, masked, node.causal, node.zeroes_nan)
     pointers, arguments = [start(view) for view in views.values()], [*result.shape[:3], keys, scale]
     strides = {name: steps_of(view) for name, view in views.items()} | {"group": group}
     rows = product(result.shape[:3])

@@ -35,6 +35,7 @@ CASES = [
     ("Softmax", 11, [X], {}),
     ("Softmax", 11, [X], {"axis": 2}),
     ("LogSoftmax", 11, [X], {"axis": -2}),
+    ("STFT", 17, [floats(2, 12), np.int64(2), floats(4), np.int64(4)], {}),
     ("Hardmax", 11, [X], {"axis": 1}),
     ("Flatten", 13, [np.zeros((0, 3, 2), np.float32)], {}),
     ("Flatten", 13, [X], {"axis": 3}),

@@ -58,6 +58,8 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Made:
+    if signal.rank == 2:  # PyTorch leaves out the axis of a real signal's one component.
+        signal = signal[..., None]
     total = size(signal, 1)
     count = scalar(cast(length, i64)) if length is not None else total if window is None else size(window, 0)
     starts = ops.Range(np.int64(0), total - count + 1, scalar(cast(step, i64)), i64)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from irc.core.node import Node
     from irc.core.output import Output
 
+_MODEST = 2**32
+
 
 def infer_values(node: Node) -> None:
     """Fill in what can be known about the values of a node whose types are set."""
@@ -30,14 +32,25 @@ def infer_values(node: Node) -> None:
         return
     if all([output.is_small for output in node.outputs]):
         elements = node.infer_elements()
-        if elements is not None:
+        if elements is not None and not _may_overflow(node, elements):
             for output, array in zip(node.outputs, _listed(elements), strict=True):
                 set_elements(output, array)
             return
     envelope = node.infer_envelope()
-    if envelope is not None:
+    if envelope is not None and not _may_overflow(node, envelope):
         for output in node.outputs:
             set_envelope(output, wrapped(envelope, output.element_type))
+
+
+def _may_overflow(node: Node, results: Any) -> bool:
+    """Did an infinite bound swallow a huge one? Such a result would pass for a modest size."""
+    if node.moves:
+        return False
+    items = (item for result in _listed(results) for item in np.asarray(result, object).flat)
+    if not any(item.expression is None and math.inf in (-item.min, item.max) for item in items):
+        return False
+    known = [source.bounds() for source in node.inputs if source.element_type.is_integer]
+    return any(_MODEST <= abs(end) < math.inf for value in known for end in (value.min, value.max))
 
 
 def _is_small_constant(node: Node) -> bool:
@@ -93,11 +106,11 @@ def _is_size_arithmetic(value: SymInt) -> bool:
     """Sums and products of unbounded sizes with modest factors are taken not to overflow 64 bits."""
     if value.expression is None:
         ends = [abs(end) for end in (value.min, value.max)]
-        return max(ends) == math.inf and all(end == math.inf or end < 2**32 for end in ends)
+        return max(ends) == math.inf and all(end == math.inf or end < _MODEST for end in ends)
     if all(symbol.max < math.inf for symbol in value.symbols):
         return False
     terms = value.expression.terms.items()
-    return all(abs(c) < 2**32 and all(m.count(atom) <= 2 for atom in m) for m, c in terms)
+    return all(abs(c) < _MODEST and all(m.count(atom) <= 2 for atom in m) for m, c in terms)
 
 
 def moved_inputs(node: Node) -> list[bool]:

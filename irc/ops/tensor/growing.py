@@ -93,6 +93,8 @@ class Tile(Movement):
         return PartialShape(map(Dimension.__mul__, shape.padded(rank), repeats.padded(rank)))
 
     def compute(self, data: Array, repeats: Array) -> Array:
+        if (repeats < 0).any():  # Which numpy lets pass on an empty array.
+            raise ValueError(f"the repeats {repeats.tolist()} hold a negative size")
         return np.tile(data, repeats.ravel().tolist())
 
 

@@ -126,10 +126,19 @@ def _ones(axes: set[int], shape: PartialShape) -> set[int] | None:
 
 @op("Squeeze", version=0)
 class SqueezeV0(SqueezeBase):
-    """`data` without those of `axes` that can have size 1; by default, without all that do."""
+    """`data` without those of `axes` that can have size 1; by default, without all that do.
+
+    The result's rank is fixed, so a dynamic size that can be 1 must then be 1.
+    """
 
     def dropped(self, axes: set[int], shape: PartialShape) -> set[int] | None:
         return {axis for axis in axes if shape[axis].compatible(1)}
+
+    def compute(self, data: Array, axes: Array | None) -> Array:
+        result = super().compute(data, axes)
+        if self.output().rank not in (None, result.ndim):
+            raise ValueError("an axis of dynamic size is squeezed, but its size is not 1")
+        return result
 
     def upgrade(self) -> Node | Output:
         axes, shape = None if self.axes is None else self.axes.ints(), self.data.partial_shape

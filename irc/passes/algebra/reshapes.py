@@ -136,8 +136,9 @@ class _Regrouped(Layout):
             return FREE if seam is None else IMPOSSIBLE
         if array is not None:
             row = array.shape[array.ndim - self.kept :]
-            if self.holds(value) or array.size == np.prod(row):
-                wanted = self._shape(value).to_shape() if self.holds(value) else row
+            is_regrouped = self.holds(value) and self._shape(value).is_static
+            if is_regrouped or array.size == np.prod(row):
+                wanted = self._shape(value).to_shape() if is_regrouped else row
                 return Crossing(0, lambda _: ops.Constant(array.reshape(wanted)).output())
         if not self.holds(value):
             return IMPOSSIBLE

@@ -72,7 +72,7 @@ def _merged(node: Relabelling, nonzero: Nonzero) -> Output | None:
         if not node.special_zero:
             return ops.Reshape(chain[-1], node.shape).output()
         if target is not None and shape.rank is not None and all(map(Dimension.same_as, target, shape)):
-            return _checked(ops.Reshape(chain[-1], node.shape, special_zero=True), shape)
+            return _reshaped_if_alike(chain[-1], node.shape, shape)
     return None
 
 
@@ -104,8 +104,13 @@ def relabelled(x: Output, shape: PartialShape, nonzero: Nonzero) -> Output | Non
         return None
 
 
-def _checked(node: Node, shape: PartialShape) -> Output | None:
-    return node.output() if node.output().partial_shape.same_as(shape) else None
+def _reshaped_if_alike(x: Output, target: Output, shape: PartialShape) -> Output | None:
+    """A 0 in the target now copies a size of `x`, which may give another shape, or none."""
+    try:
+        found = ops.Reshape(x, target, special_zero=True).output()
+    except ValidationError:
+        return None
+    return found if found.partial_shape.same_as(shape) else None
 
 
 def _extra_ones(longer: PartialShape, shorter: PartialShape) -> list[int] | None:

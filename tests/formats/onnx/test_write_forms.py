@@ -31,6 +31,18 @@ def checked(make, *shapes, opset=21):
     return " ".join(op_types(model))
 
 
+def test_a_mean_is_a_pool_only_where_the_image_cannot_be_empty():
+    def centred(x):
+        return x - ops.ReduceMean(x, [2, 3], keep_dims=True)
+
+    def convolved(x):
+        return centred(ops.Relu(ops.Convolution(x, floats(2, 2, 1, 1))))
+
+    assert checked(centred, [1, 2, "n", "m"]) == "ReduceMean Sub"
+    assert checked(centred, [1, 2, 3, 3]) == "GlobalAveragePool Sub"
+    assert checked(convolved, [1, 2, "n", "m"]) == "Conv Relu GlobalAveragePool Sub"
+
+
 def as_rows(x):
     rows = ops.ReduceProd(ops.Slice(ops.ShapeOf(x), [0], [2], [1]), [0], keep_dims=True)
     return ops.Reshape(x, ops.Concat([rows, [4]], 0))
@@ -161,3 +173,13 @@ def test_the_source_ops_come_back(body):
         f"g (float[n,3] x, float[n,3] z) => (float[n,3] y) {{ {body} }}"
     )
     assert op_types(to_model(from_proto(source))) == op_types(source)
+
+
+@pytest.mark.parametrize("length", [0, 2])
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.uint8, np.uint16])
+def test_the_extreme_of_nothing_is_that_of_the_type_and_not_of_its_stand_in(dtype, length):
+    x, ends = ops.Parameter(irc.ElementType.of(np.dtype(dtype)), [3, "n"], name="x"), np.iinfo(dtype)
+    function = irc.Function([ops.ReduceMax(x, [1]), ops.ReduceMin(x, [1])], [x])
+    array = np.arange(3 * length, dtype=dtype).reshape(3, length)
+    expected = [array.max(1, initial=ends.min), array.min(1, initial=ends.max)]
+    assert_same(run(to_model(function, opset=11), {"x": array}), expected)

@@ -15,11 +15,13 @@ from irc.core.element_type import Array
 from irc.core.evaluator import evaluate
 from irc.debug.compare import difference
 from irc.debug.inputs import Feed
+from irc.debug.verify import all_nodes
 from irc.formats import text
 from irc.formats.onnx.reader import from_proto
 from irc.formats.onnx.writer import to_model
 from irc.passes import FixedPoint, Manager, pipeline
 from irc.passes.manager import Step
+from irc.passes.shapes import RuleOutEmpty
 from tools.fuzzing import inference, peer
 from tools.fuzzing.conditioning import TOLERANCE
 from tools.fuzzing.generator import Case
@@ -115,7 +117,7 @@ def check_level_1(trial: Trial) -> None:
     """Bit for bit, but for the order of a kernel's sums, which numpy chooses by the layout in memory."""
     function = trial.function.clone()
     irc.optimize(function, 1)
-    nodes = (node for part in trial.function.functions() for node in part.ordered_ops())
+    nodes = all_nodes(trial.function)
     sums = any(isinstance(node, _SUMMING) and node.outputs[0].element_type.is_float for node in nodes)
     trial.agrees(_interpreted(function), exactly=not sums)
 
@@ -128,7 +130,8 @@ def check_level_2(trial: Trial) -> None:
 def check_twice(trial: Trial) -> None:
     function = trial.optimized.clone()
     function.infer_types()
-    if rewrites := irc.optimize(function, 2).rewrites:
+    # That pass changes no node: it finds again a fact that inference has just forgotten.
+    if rewrites := [name for name in irc.optimize(function, 2).rewrites if name != RuleOutEmpty.name]:
         raise Fault(f"a second run still applies {', '.join(rewrites)}")
 
 
@@ -146,6 +149,20 @@ def check_passes(trial: Trial) -> None:
 def _flattened(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
         yield from _flattened(step.passes) if isinstance(step, FixedPoint) else [step]
+
+
+def check_reshape(trial: Trial) -> None:
+    """The graph with its inputs declared as exactly one feed's shapes, or with less than it knew."""
+    function, choice = trial.function.clone(), trial.case.seed // 6 % 4
+    feeds = trial.case.feeds if choice == 3 else trial.case.feeds[-choice:][:1]
+    if choice == 3 and any(isinstance(n, ops.VariadicSplit) for n in all_nodes(function)):
+        raise Skip("a split's number of parts may depend on a rank")
+    for feed in feeds[:1]:
+        vague = {name: [None] * array.ndim if i else None for i, (name, array) in enumerate(feed.items())}
+        function.reshape(vague if choice == 3 else {name: array.shape for name, array in feed.items()})
+    _inference_holds(function, feeds)
+    irc.optimize(function)
+    Trial(Case(trial.case.seed, trial.function, feeds)).agrees(_interpreted(function))
 
 
 def check_text(trial: Trial) -> None:
@@ -167,10 +184,7 @@ def check_onnxruntime(trial: Trial) -> None:
         session = peer.session(trial.model)
     except peer.Lacking as error:
         raise Skip(str(error)) from error
-    feeds = [feed for feed in trial.case.feeds if peer.is_reliable(trial.subject, feed)]
-    if not feeds:
-        raise Skip("onnxruntime is unreliable on every feed")
-    Trial(Case(trial.case.seed, trial.function, feeds)).agrees(session, f"at opset {trial.opset}, ")
+    trial.agrees(session, f"at opset {trial.opset}, ")
 
 
 def check_openvino(trial: Trial) -> None:
@@ -191,6 +205,7 @@ CHECKS: dict[str, Callable[[Trial], None]] = {
     "O2": check_level_2,
     "twice": check_twice,
     "passes": check_passes,
+    "reshape": check_reshape,
     "text": check_text,
     "onnx": check_onnx,
     "onnxruntime": check_onnxruntime,

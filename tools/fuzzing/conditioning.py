@@ -98,7 +98,7 @@ def _is_near(plain: Array, shaken: Array, slack: int = 1) -> bool:
 
 
 def _is_defined(node: Node, inputs: Sequence[Array], result: Array) -> bool:
-    """Is the result one that the formats' specifications fix?"""
+    """Is the result one that the formats' specifications fix, and that onnxruntime can compute?"""
     if isinstance(node, ops.Convert) and inputs[0].dtype.kind == "f" and result.dtype.kind in "iu":
         return np.array_equal(np.trunc(inputs[0]), result)
     if isinstance(node, ops.Reshape) and -1 in inputs[1]:
@@ -111,6 +111,10 @@ def _is_defined(node: Node, inputs: Sequence[Array], result: Array) -> bool:
         pads = np.array(inputs[1:3])
         kept = inputs[0].shape + np.minimum(pads, 0).sum(0)
         return bool(kept.min() > 0 and (node.pad_mode == "edge" or (pads < kept).all()))
+    if isinstance(node, ops.Divide | ops.Mod | ops.FloorMod):
+        return bool(inputs[1].all())  # Even where nothing is divided.
+    if isinstance(node, ops.MatMulInteger):
+        return inputs[0].shape[-1] > 0  # Else onnxruntime leaves the result unset.
     if isinstance(node, ops.ReduceMean):
         return bool(inputs[0].size or not result.size)
     return True

@@ -1,10 +1,9 @@
-"""onnxruntime as an oracle, and the cases in which it is none."""
+"""onnxruntime as an oracle."""
 
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from irc import Function
 from irc.core.element_type import Array
 from irc.debug.inputs import Feed
 
@@ -25,7 +24,3 @@ def session(model: Any) -> Callable[[Feed], Sequence[Array]]:
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
         raise Lacking("onnxruntime lacks a kernel") from error
     return lambda feed: loaded.run(None, feed)
-
-
-def is_reliable(function: Function, feed: Feed) -> bool:
-    return True

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from irc.backends.cpu.compiled import Compiled, UnknownRank
 from irc.backends.cpu.options import Options
-from irc.core.expression import Apply, Symbol
 from irc.core.function import Function
 from irc.core.symint import Dimension
 from irc.core.terminals import Constant
 from irc.ops import Reshape
+from irc.passes.shapes.emptiness import doubtful_symbols
 
 _MAX_VARIANTS = 8
 
@@ -28,7 +28,8 @@ class Variants:
         self._source, self._options = source, options
         self._special: dict[tuple[Shapes, tuple[int, ...]], Compiled] = {}
         general = _frozen(source, overridden=())
-        symbols = _special_at_zero(general)
+        reshapes = (node for node in general.ordered_ops() if isinstance(node, Reshape) and node.special_zero)
+        symbols = {symbol for node in reshapes for symbol in doubtful_symbols(node)}
         self._nonzero = [
             (at, axis)
             for at, parameter in enumerate(general.parameters)
@@ -75,24 +76,6 @@ def _frozen(function: Function, overridden: Collection[int]) -> Function:
         copy.substitute([(parameter.output(), Constant(parameter.default).output())])
     copy.infer_types()
     return copy
-
-
-def _special_at_zero(function: Function) -> set[Symbol | None]:
-    """The sizes in the targets of those Reshapes whose results a 0 leaves in doubt."""
-    found: set[Symbol | None] = set()
-    for node in function.ordered_ops():
-        if isinstance(node, Reshape) and node.special_zero and node.shape.tracked is not None:
-            terms = (
-                term
-                for size in node.output().partial_shape
-                if size.expression
-                for term in size.expression.terms
-            )
-            if node.own_sizes or any(
-                isinstance(a, Apply) and a.kind == "zero" for term in terms for a in term
-            ):
-                found.update(item.as_symbol for item in node.shape.tracked.flat if item.min == 0)
-    return found - {None}
 
 
 def _narrowed(

@@ -26,14 +26,14 @@ class RuleOutEmpty(Pass):
     def run(self, function: Function, rewriter: Rewriter) -> None:
         tried: set[Symbol] = set()
         for node in [node for node in function.ordered_ops() if isinstance(node, ops.Reshape)]:
-            for symbol in _doubtful(node):
+            for symbol in doubtful_symbols(node):
                 if symbol not in tried and len(tried) < _MAX_PROBES:
                     tried.add(symbol)
                     if _fails_at_zero(function, symbol) and rewriter.begin(self.name, node):
                         function.assume(symbol, SymInt(1, symbol.max, Expression.of(symbol)))
 
 
-def _doubtful(node: ops.Reshape) -> list[Symbol]:
+def doubtful_symbols(node: ops.Reshape) -> list[Symbol]:
     """The symbols that may be 0, in a target that inference could not take at its word."""
     target, shape = node.integers(node.shape), node.output().partial_shape
     if target is None or node.function is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.errors import IrcError, UnsupportedError, ValidationError
+from irc.core.expression import Apply, Expression
 from irc.core.host_tensor import HostTensor
 from irc.core.limits import MAX_INFERRED_INPUT
 from irc.core.symint import SymInt, hull
@@ -109,8 +110,20 @@ def _is_size_arithmetic(value: SymInt) -> bool:
         return max(ends) == math.inf and all(end == math.inf or end < _MODEST for end in ends)
     if all(symbol.max < math.inf for symbol in value.symbols):
         return False
-    terms = value.expression.terms.items()
-    return all(abs(c) < _MODEST and all(m.count(atom) <= 2 for atom in m) for m, c in terms)
+    return _is_modest(value.expression)
+
+
+def _is_modest(expression: Expression) -> bool:
+    """Is there no huge factor or high power in it, nor in its functions' arguments?"""
+    for monomial, coefficient in expression.terms.items():
+        if abs(coefficient) > _MODEST or any(monomial.count(atom) > 2 for atom in monomial):
+            return False
+        for atom in (atom for atom in monomial if isinstance(atom, Apply)):
+            # A far limit, such as the end of a Slice, makes nothing larger.
+            side = {"min": 1, "max": -1}.get(atom.kind, 0)
+            if not all(_is_modest(a) for a in atom.arguments if a.symbols or a.min * side <= 0):
+                return False
+    return True
 
 
 def moved_inputs(node: Node) -> list[bool]:

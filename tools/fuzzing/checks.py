@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import irc
-from irc import Function, IrcError, UnsupportedError, ops
+from irc import Function, IrcError, Node, UnsupportedError, ops
 from irc.core.element_type import Array
 from irc.core.evaluator import evaluate
 from irc.debug.compare import difference
@@ -19,6 +19,7 @@ from irc.debug.verify import all_nodes
 from irc.formats import text
 from irc.formats.onnx.reader import from_proto
 from irc.formats.onnx.writer import to_model
+from irc.ops.tensor.reshaping import SqueezeV0
 from irc.passes import FixedPoint, Manager, pipeline
 from irc.passes.manager import Step
 from irc.passes.shapes import RuleOutEmpty
@@ -155,14 +156,20 @@ def check_reshape(trial: Trial) -> None:
     """The graph with its inputs declared as exactly one feed's shapes, or with less than it knew."""
     function, choice = trial.function.clone(), trial.case.seed // 6 % 4
     feeds = trial.case.feeds if choice == 3 else trial.case.feeds[-choice:][:1]
-    if choice == 3 and any(isinstance(n, ops.VariadicSplit) for n in all_nodes(function)):
-        raise Skip("a split's number of parts may depend on a rank")
+    if choice == 3 and any(map(_depends_on_declared_shapes, all_nodes(function))):
+        raise Skip("an op's meaning depends on what is known of a shape")
     for feed in feeds[:1]:
         vague = {name: [None] * array.ndim if i else None for i, (name, array) in enumerate(feed.items())}
         function.reshape(vague if choice == 3 else {name: array.shape for name, array in feed.items()})
     _inference_holds(function, feeds)
     irc.optimize(function)
     Trial(Case(trial.case.seed, trial.function, feeds)).agrees(_interpreted(function))
+
+
+def _depends_on_declared_shapes(node: Node) -> bool:
+    """As the number of a split's parts does, the rank after a Squeeze, and the shape of an empty scan."""
+    scans = isinstance(node, ops.Loop) and len(node.outputs) > node.carried
+    return scans or isinstance(node, ops.VariadicSplit | SqueezeV0)
 
 
 def check_text(trial: Trial) -> None:

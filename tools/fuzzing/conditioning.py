@@ -114,7 +114,7 @@ def _is_defined(node: Node, inputs: Sequence[Array], result: Array) -> bool:
     if isinstance(node, ops.Divide | ops.Mod | ops.FloorMod):
         return bool(inputs[1].all())  # Even where nothing is divided.
     if isinstance(node, ops.MatMulInteger):
-        return inputs[0].shape[-1] > 0  # Else onnxruntime leaves the result unset.
+        return bool(inputs[0].shape[-1])  # Else onnxruntime leaves the result unset.
     if isinstance(node, ops.ReduceMean):
         return bool(inputs[0].size or not result.size)
     return True

@@ -93,7 +93,7 @@ def convolution(g: Graph) -> Any:
 
 def pooling(g: Graph) -> Any:
     x = _padded(g, g.pick(FLOATS, (3, 4)))
-    window = _window(g, g.rank(x) - 2) | {"dilations": (1,) * (g.rank(x) - 2)}
+    window: dict[str, Any] = _window(g, g.rank(x) - 2) | {"dilations": (1,) * (g.rank(x) - 2)}
     window |= {"kernel": tuple(g.between(2, 3) for _ in window["strides"])}
     window |= {"rounding_type": g.among("floor", "floor", "ceil_torch")}
     if g.chance(0.4):

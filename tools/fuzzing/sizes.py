@@ -38,7 +38,9 @@ def number(g: Graph, depth: int = 2) -> Output:
         case 2:
             return g.share(g.among(ops.Negative, ops.Abs, ops.Sign, ops.Relu)(a))
         case 3:
-            return g.share(ops.Select(comparison(g)(a, b), *g.random.sample([a, b, a + 1], 2)))
+            test = comparison(g)(a, b)
+            first, second = g.random.sample([a, b, a + 1], 2)
+            return g.share(ops.Select(test, first, second))
         case 4 | 5:
             return _through_floats(g, a)
         case 6:

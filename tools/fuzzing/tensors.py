@@ -66,7 +66,8 @@ def choice(g: Graph) -> Any:
             return g.share(x * factor) * factor
         case 3:
             x = g.share(ops.Select(mask, x, g.partner(x)))
-    return ops.Select(condition, *g.random.sample([x, g.partner(x)], 2))
+    first, second = g.random.sample([x, g.partner(x)], 2)
+    return ops.Select(condition, first, second)
 
 
 def conversions(g: Graph) -> Any:
@@ -169,7 +170,8 @@ def join_and_cut(g: Graph) -> Any:
         case 0:
             return ops.VariadicSplit(joined, axis, ops.Concat([first, np.array([-1])], 0))
         case 1:
-            return ops.Slice(joined, *g.among(([0], first), (first, [INT64_MAX])), [1], [axis])
+            start, stop = g.among(([0], first), (first, [INT64_MAX]))
+            return ops.Slice(joined, start, stop, [1], [axis])
         case 2:
             return ops.Gather(joined, g.among(0, -1, [1], [0, 1], [-1, -2], [0, -1]), axis)
         case 3:

@@ -25,7 +25,9 @@ class ShapeOfBase(Node):
     def compute(self, data: Array) -> Array:
         return np.array(data.shape, self.output().element_type.dtype)
 
-    def infer_elements(self) -> Array:
+    def infer_elements(self) -> Array | None:
+        if self.data.rank is None:  # A later node has fixed the length of the result.
+            return None
         kind = self.output().element_type
         sizes = [size.within(0, kind.range[1]) if kind is i32 else size for size in self.data.partial_shape]
         self.check(None not in sizes, f"a size does not fit output_type {kind}")

@@ -38,3 +38,15 @@ def test_an_empty_tensor_is_not_repeated_a_negative_number_of_times():
     x, repeats = ops.Parameter(irc.f32, [0]), ops.Parameter(irc.i64, [1])
     with pytest.raises(irc.IrcError, match="negative"):
         run(ops.Tile(x, repeats), [x, repeats], np.zeros(0, np.float32), np.array([-1]))
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_a_size_that_wrapped_around_as_u64_is_negative_as_i64(level):
+    x = ops.Parameter(irc.f32, ["n"])
+    signed = ops.Convert(ops.Convert(ops.ShapeOf(x) - 2, irc.u64), irc.i64)
+    assert run(ops.Relu(signed), [x], np.zeros(1, np.float32), level=level) == [0]
+
+
+def test_the_length_of_a_shape_may_be_learned_while_the_rank_is_unknown():
+    x = ops.Parameter(irc.f32, None)
+    assert run(ops.Reshape(ops.ShapeOf(x), [2]), [x], np.zeros((3, 4), np.float32)).tolist() == [3, 4]

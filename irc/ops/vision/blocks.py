@@ -33,6 +33,8 @@ def exact_part(node: Node, size: Any, divisor: Any) -> Any:
     """`size // divisor`, which must leave no rest."""
     if isinstance(size, Dimension):
         node.check((size % divisor).min <= 0, f"the size {size} does not divide by {divisor}")
+    elif not isinstance(size, Output) and size % divisor:  # An empty tensor would take any reshape.
+        raise ValueError(f"the size {size} does not divide by {divisor}")
     return size // divisor
 
 

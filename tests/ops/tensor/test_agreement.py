@@ -50,3 +50,10 @@ def test_a_size_that_wrapped_around_as_u64_is_negative_as_i64(level):
 def test_the_length_of_a_shape_may_be_learned_while_the_rank_is_unknown():
     x = ops.Parameter(irc.f32, None)
     assert run(ops.Reshape(ops.ShapeOf(x), [2]), [x], np.zeros((3, 4), np.float32)).tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("kind", [ops.DepthToSpace, ops.SpaceToDepth])
+def test_blocks_must_divide_an_empty_tensor_too(kind):
+    x = ops.Parameter(irc.f32, "[?, ?, ?, ?]")
+    with pytest.raises(irc.IrcError, match="does not divide"):
+        run(kind(x, "blocks_first", 2), [x], np.zeros((0, 1, 1, 8), np.float32))

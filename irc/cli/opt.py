@@ -1,6 +1,7 @@
 """Optimize a model, or convert it between .onnx, .xml and .irc."""
 
 import argparse
+import atexit
 import dataclasses
 import gc
 import inspect
@@ -202,7 +203,9 @@ def _pass_list() -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.set_threshold(100_000, 50, 100)  # A graph is many small objects that stay alive.
+    if argv is None:  # The process is ours, and short. Collecting a large graph at exit takes seconds.
+        gc.disable()
+        atexit.register(gc.freeze)
     return run_command(_optimize, _parser(), argv)
 
 

@@ -1,6 +1,7 @@
 """What irc-opt does for --verify and --reduce."""
 
 import argparse
+import gc
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ def verify(
     options: dict[str, Any],
 ) -> bool:
     """Does the result, as it will be read from the output file, compute what the original does?"""
+    gc.enable()  # Each step of a bisection leaves a whole graph behind.
     tolerance = default_tolerance(original, result) if args.tolerance is None else args.tolerance
     known = samples(original, [load_feed(path) for path in args.input])
     with tempfile.TemporaryDirectory() as folder:

@@ -106,7 +106,11 @@ class Function(Graph):
                 yield from body.functions()
 
     def body_owners(self) -> list[Node]:
-        return [node for node in self.ordered_ops() if node.has_bodies] if self.may_have_bodies else []
+        return (
+            [node for node in self.ordered_ops() if node.has_bodies]
+            if any(kind.has_bodies for kind in self.classes())
+            else []
+        )
 
     def to_networkx(self) -> networkx.MultiDiGraph[Node]:
         """The nodes, with `op` and `name`, and an edge with its `value` and `index` for each input.

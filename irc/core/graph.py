@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, cast
 from irc.core.errors import IrcError
 from irc.core.expression import Symbol
 from irc.core.facts import Facts
+from irc.core.memory import discard
 from irc.core.node import Node
 from irc.core.output import Input, Output
-from irc.core.pages import release_pages
 from irc.core.symint import SymInt
 from irc.core.terminals import Constant, Parameter, Result
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from irc.core.function import Function
 
 _LEARNING_ROUNDS = 8
-_WORTH_RELEASING = 1 << 18
 _MAX_NAMES = 64  # Of one value; a chain of removed nodes would pile them up.
 
 
@@ -39,10 +38,12 @@ def post_order(roots: Iterable[Node], skip: Callable[[Node], bool] | None = None
             pending.pop()
         else:
             finished[node] = False
-            for source in (*[value.node for value in reversed(node.inputs)], *node.control_inputs):
-                if source not in finished:
+            for value in (*node.inputs[::-1], *node.control_inputs):
+                source = value.node if type(value) is Output else cast(Node, value)
+                state = finished.get(source)
+                if state is None:
                     pending.append(source)
-                elif not finished[source]:
+                elif not state:
                     raise IrcError(f"{source!r}: it lies on a cycle")
     return order
 
@@ -65,8 +66,8 @@ class Graph:
         self.revision = 0
         """Grows with every change here or in a body."""
         self.schedule: Schedule | None = None
-        self.may_have_bodies = False
         self._order: list[Node] | None = None
+        self._classes: tuple[int, set[type[Node]]] | None = None
         self._has_stale = False
 
     def ordered_ops(self) -> list[Node]:
@@ -75,6 +76,12 @@ class Graph:
             needed = [n for r in self.results for n in (r.inputs[0].node, *r.control_inputs)]
             self._order = post_order([*self.parameters, *needed, *self.sinks, *self.results])
         return list(self._order)
+
+    def classes(self) -> set[type[Node]]:
+        """The classes of the nodes, by which a pass can tell that it has nothing to do."""
+        if self._classes is None or self._classes[0] != self.revision:
+            self._classes = self.revision, set(map(type, self.ordered_ops()))
+        return self._classes[1]
 
     def walk(self) -> Iterator[Node]:
         """The nodes in order with current types, skipping those that die on the way."""
@@ -135,7 +142,6 @@ class Graph:
             for earlier in node.control_inputs:
                 earlier.control_users += (node,)
             self._has_stale |= node.is_stale
-            self.may_have_bodies |= node.has_bodies
         self.touch()
         return added
 
@@ -155,8 +161,8 @@ class Graph:
                 continue
             dead.append(node)
             node.function = None
-            if isinstance(node, Constant) and node.value.nbytes > _WORTH_RELEASING:
-                release_pages(node.value)  # Whatever replaces it has read it.
+            if isinstance(node, Constant):
+                discard(node.value)
             for index, source in enumerate(node.inputs):
                 del source.uses[Input(node, index)]
                 pending.append(source.node)

@@ -11,7 +11,7 @@ import numpy as np
 
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
-from irc.core.pages import release_pages
+from irc.core.memory import release_pages
 
 _CHUNK_BYTES = 1 << 21
 _ALIGNMENT = 64

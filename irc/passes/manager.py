@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from irc.core.errors import IrcError, unknown_name
 from irc.core.function import Function
+from irc.core.memory import without_collection
 from irc.core.terminals import Constant, Parameter, Result
 from irc.passes.base import PASSES, Pass, parse_pass
 from irc.rewrite import Rewriter
@@ -44,8 +45,12 @@ class Report:
 
 def count_ops(function: Function) -> Counter[str]:
     """Operations by type, bodies included. Parameters, Constants and Results are not counted."""
-    nodes = (node for part in function.functions() for node in part.ordered_ops())
-    return Counter(n.type_info.name for n in nodes if not isinstance(n, Parameter | Constant | Result))
+    counts: Counter[str] = Counter()
+    for part in function.functions():
+        for kind, count in Counter(map(type, part.ordered_ops())).items():
+            if not issubclass(kind, Parameter | Constant | Result):
+                counts[kind.type_info.name] += count
+    return counts
 
 
 class Manager:
@@ -72,6 +77,7 @@ class Manager:
             if name not in known:
                 raise unknown_name("pass or rule", name, dict.fromkeys(known))
 
+    @without_collection()
     def run(self, function: Function) -> Report:
         """Transform `function` in place."""
         report = Report(count_ops(function), rewrites=self.rewriter.counts)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from irc import ops
 from irc.core.composite import decomposed
 from irc.core.function import Function
+from irc.core.node import Node
+from irc.core.registry import find_op
 from irc.passes.base import Pass
 from irc.rewrite import Rewriter
 
@@ -19,10 +21,15 @@ class Upgrade(Pass):
     name = "upgrade"
 
     def run(self, function: Function, rewriter: Rewriter) -> None:
-        for node in function.walk():
+        old = {k for k in function.classes() if k.type_info.name in _ALIASES or _may_upgrade(k)}
+        for node in (node for node in function.walk() if type(node) in old) if old else ():
             newer = node.decompose() if node.type_info.name in _ALIASES else node.upgrade()
             if newer is not None:
                 rewriter.replace(self.name, node, newer)
+
+
+def _may_upgrade(kind: type[Node]) -> bool:
+    return kind.upgrade is not Node.upgrade or find_op(kind.type_info.name) is not kind
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,13 @@ class _Index:
         self._by_class: dict[type[Node], list[Rule]] = {}
         self._by_outline: dict[Any, list[Rule]] = {}
 
+    def rooted_at(self, kind: type[Node]) -> list[Rule]:
+        if kind not in self._by_class:
+            self._by_class[kind] = [rule for rule in self._rules if rule.pattern.admits(kind, True)]
+        return self._by_class[kind]
+
     def candidates(self, node: Node) -> list[Rule]:
-        kind = type(node)
-        rules = self._by_class.get(kind)
-        if rules is None:
-            rules = self._by_class[kind] = [rule for rule in self._rules if rule.pattern.admits(kind, True)]
+        rules = self.rooted_at(kind := type(node))
         if not (rules and node.outputs):
             return []
         inputs = tuple([(type(source.node), source.constant is not None) for source in node.inputs[:4]])
@@ -99,7 +101,7 @@ class Rewriter:
         """Sweep the Function once in order, coming back to what each rewrite changed."""
         active = [r for r in rules if self.allows(r.name) and (self.allow_rounding or not r.changes_rounding)]
         index = _index(tuple(active), tuple(self.watched))
-        pending = function.ordered_ops()[::-1]
+        pending = function.ordered_ops()[::-1] if any(map(index.rooted_at, function.classes())) else []
         queued = set(pending)
         budget = self.total + _STEPS_PER_NODE * (len(pending) + 10)
         while pending:

@@ -18,8 +18,8 @@ from irc.backends.cpu.steps import Branch, Program
 from irc.backends.cpu.terms import Buffer
 from irc.core.element_type import Array
 from irc.core.function import Function
+from irc.core.memory import release_pages
 from irc.core.node import Node
-from irc.core.pages import release_pages
 from irc.core.terminals import Constant
 
 _WORTH_COLLECTING = 8 << 20

@@ -15,7 +15,7 @@ from irc.backends.cpu.steps import Check, Launch, Pointer
 from irc.backends.cpu.terms import Buffer
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
-from irc.core.pages import release_pages
+from irc.core.memory import release_pages
 
 ABSOLUTE, ARENA, FIRST_ARRAY = range(3)
 """The base addresses that a table's pointers count from."""

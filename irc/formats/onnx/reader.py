@@ -1,8 +1,5 @@
 """Reading ONNX models."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +7,7 @@ from irc.core.element_type import Array
 from irc.core.errors import IrcError
 from irc.core.function import FIXED_RANKS, Function
 from irc.core.interface import unify_symbols
+from irc.core.memory import without_collection
 from irc.formats.onnx import model_file, origin, ports, stamp
 from irc.formats.onnx.context import Context
 from irc.formats.onnx.functions import check_calls
@@ -42,19 +40,7 @@ def from_proto(
     return _converted(model, TensorStore(folder), freeze_initializers, share_dimensions)
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Reading makes many objects and little garbage, so the collector would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()
 def _converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
     if not model.HasField("graph"):
         raise IrcError("this is not an ONNX model, or it is cut off: it has no graph")

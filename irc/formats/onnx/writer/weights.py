@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from irc.core.element_type import Array, ElementType
-from irc.core.pages import release_pages
+from irc.core.memory import release_pages
 from irc.formats.weights import chunks
 
 T = TypeVar("T")

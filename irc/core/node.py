@@ -113,7 +113,7 @@ class Node(Declared):
         while len(self.outputs) <= index:
             self.outputs.append(Output(self, len(self.outputs)))
         shape = as_shape(shape)
-        if shape.rank and any([size.expression is None or size.min < 0 for size in shape]):
+        if not shape.is_named:
             shape = PartialShape([self._as_size(size, index, axis) for axis, size in enumerate(shape)])
         output = self.outputs[index]
         output.element_type, output.partial_shape = element_type, shape

@@ -1,5 +1,6 @@
 """The nodes at a graph's two ends: Parameter, Constant and Result."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from irc.core.node import Node
 from irc.core.output import Descriptor, Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape, ShapeLike
+
+_static_shape = lru_cache(maxsize=1024)(PartialShape)
 
 
 @op("Parameter", version=0)
@@ -64,10 +67,13 @@ class Constant(Node):
         if array.flags.writeable:
             array = array.copy() if array.size <= MAX_INFERRED_INPUT else array.view()
             array.flags.writeable = False
-        Node.__init__(self, array, name=name)
+        # Graphs have many Constants, and one has nothing for the general constructor to check.
+        vars(self).update(name=name, value=array, inputs=[], layout=())
+        self._start()
+        self.validate_and_infer_types()
 
     def validate_and_infer_types(self) -> None:
-        self.set_output_type(0, ElementType.of(self.value.dtype), self.value.shape)
+        self.set_output_type(0, ElementType.of(self.value.dtype), _static_shape(self.value.shape))
         self.outputs[0].constant = self.value
 
     def compute(self) -> Array:

@@ -12,6 +12,7 @@ from irc.core.function import Function
 from irc.core.node import Node
 from irc.core.operators import Operators
 from irc.core.output import Output
+from irc.rewrite.pattern import OUTLINED_INPUTS
 from irc.rewrite.rule import Decline, Rule
 
 _STEPS_PER_NODE = 200
@@ -34,7 +35,7 @@ class _Index:
         rules = self.rooted_at(kind := type(node))
         if not (rules and node.outputs):
             return []
-        inputs = tuple([(type(source.node), source.constant is not None) for source in node.inputs[:4]])
+        inputs = tuple([(type(v.node), v.constant is not None) for v in node.inputs[:OUTLINED_INPUTS]])
         found = self._by_outline.get(key := (kind, inputs))
         if found is None:
             found = [r for r in rules if r.name in self._watched or r.pattern.admits(kind, True, inputs)]

@@ -12,6 +12,7 @@ Miss = Callable[[int, str], None] | None
 """Told, for each dead end, how many names were bound by then and what did not fit."""
 Outline = tuple[type[Node], bool]
 """The class of a value's node, and whether the value is constant. Rules are indexed by these."""
+OUTLINED_INPUTS = 4
 
 
 class Pattern:
@@ -105,6 +106,8 @@ class _Match(Pattern):
     def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
         if inputs is None or not issubclass(kind, self.kinds):
             return issubclass(kind, self.kinds)
+        if len(inputs) < min(len(self.inputs), OUTLINED_INPUTS):
+            return False
         orders = (inputs, inputs[::-1]) if kind.is_commutative else (inputs,)
         return any(all(p.admits(*v) for p, v in zip(self.inputs, order, strict=False)) for order in orders)
 

@@ -37,7 +37,7 @@ def _is_of_interest(value: Output) -> bool:
 
 
 def _is_empty(value: Output) -> bool:
-    return bool(value.rank) and 0 in value.partial_shape.dims
+    return bool(value.rank) and not all([size.max for size in value.partial_shape.dims])
 
 
 def _reuse(function: Function, rewriter: Rewriter) -> None:

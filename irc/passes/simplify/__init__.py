@@ -1,9 +1,12 @@
 """Rules that remove work outright."""
 
+from irc.passes.algebra.transposes import merge_transposes
 from irc.passes.base import rule_pass
 from irc.passes.simplify import branches, grids, joins, loops, no_ops, ports, slices
 
-no_op_removal = rule_pass("no-ops", no_ops.RULES, "Remove nodes that provably do nothing.")
+no_op_removal = rule_pass(
+    "no-ops", [*no_ops.RULES, merge_transposes], "Remove nodes that provably do nothing, alone or in pairs."
+)
 simplify = rule_pass(
     "simplify",
     [*slices.RULES, *grids.RULES, *joins.RULES],

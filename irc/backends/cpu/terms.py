@@ -104,12 +104,10 @@ class Term:
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 REDUCTIONS = ("sum", "product", "greatest", "least")
-POLYNOMIALS = ("exp", "log", "erf", "tanh", "sigmoid", "gelu")
+POLYNOMIALS = ("exp", "log", "erf", "tanh", "sigmoid", "gelu", "sin", "cos")
 DIVISIONS = ("divide", "floor_divide", "mod", "floor_mod")
 LIBRARY_CALLS = (
     "pow",
-    "sin",
-    "cos",
     "tan",
     "asin",
     "acos",

@@ -94,6 +94,11 @@ class RandomNormal(Random):
 
     def compute(self, shape: Array) -> Array:
         sizes = shape.ravel().tolist()
+        if self.seed is None:  # No sequence has to be repeated, and numpy's generator is far quicker.
+            drawn = np.random.default_rng().standard_normal(
+                sizes, np.float64 if self.output_type is f64 else np.float32
+            )
+            return drawn * self.scale + self.mean
         source = self.source(*self._seeds, count := math.prod(sizes))
         return (sampling.normal(source, count) * self.scale + self.mean).reshape(sizes)
 

@@ -5,7 +5,7 @@ import pytest
 
 import irc
 from irc import ops
-from tests.backends.cpu.checking import check, feed_for, graph, weights
+from tests.backends.cpu.checking import SIZES, check, feed_for, graph, weights
 
 IMAGES = [
     {"n": 2, "h": 9, "w": 14},
@@ -158,3 +158,26 @@ def test_attention_that_zeroes_nan_weights(queries):
     [got], [expected] = run(feed), irc.compile(function, "interpreter")(feed)
     np.testing.assert_allclose(got, expected, atol=1e-4)
     assert not got[0, 1, :2].any() and "Attention" in kernels(run.profile(feed).rows)
+
+
+@pytest.mark.parametrize(
+    ("kind", "gates", "hidden", "attributes"),
+    [
+        (ops.RNNSequence, 1, 3, {"direction": "reverse"}),
+        (ops.GRUSequence, 3, 35, {"direction": "bidirectional"}),
+        (ops.GRUSequence, 3, 20, {"linear_before_reset": True}),
+        (ops.LSTMSequence, 4, 70, {"direction": "bidirectional"}),
+    ],
+)
+def test_recurrent_layers(kind, gates, hidden, attributes, width):
+    count, rows = 1 + (attributes.get("direction") == "bidirectional"), gates * hidden
+    bias = weights(count, rows + hidden * ("linear_before_reset" in attributes))
+
+    def layer(x="f32[n, k, 7]", h=f"f32[n, {count}, {hidden}]"):
+        sizes, states = ops.ShapeOf(x), [h, h * 2][: 1 + (gates == 4)]
+        trained = weights(count, rows, 7), weights(count, rows, hidden) / 4, bias
+        lengths = ops.Broadcast(sizes[1], sizes[:1])
+        return kind(x, *states, lengths, *trained, hidden_size=hidden, **attributes).outputs
+
+    rows_run = check(layer, [*SIZES, {"n": 2, "k": 0}], tolerance=2e-5)
+    assert "Recurrence" in kernels(rows_run)

@@ -8,9 +8,9 @@ from irc.backends.cpu.kernels.attention import Attention
 from irc.backends.cpu.kernels.choice import Convolution, convolution
 from irc.backends.cpu.kernels.epilogue import Epilogue
 from irc.backends.cpu.kernels.gemm import Gemm, IntegerGemm
-from irc.backends.cpu.kernels.lstm import Lstm
 from irc.backends.cpu.kernels.matmul import MatMul
 from irc.backends.cpu.kernels.pooling import Pooling
+from irc.backends.cpu.kernels.recurrence import Recurrence
 from irc.backends.cpu.kernels.transposed import TransposedConvolution
 from irc.backends.cpu.kernels.window import Window
 
@@ -20,9 +20,9 @@ __all__ = [
     "Epilogue",
     "Gemm",
     "IntegerGemm",
-    "Lstm",
     "MatMul",
     "Pooling",
+    "Recurrence",
     "TransposedConvolution",
     "Window",
     "convolution",

@@ -7,7 +7,7 @@ NaN gives NaN, and an infinity gives the function's limit.
 import math
 from collections.abc import Sequence
 
-from irc.backends.cpu.native.types import f32, i16, i32
+from irc.backends.cpu.native.types import f32, f64, i16, i32, i64
 from irc.backends.cpu.native.values import Value
 
 # e^r for |r| <= ln(2) / 2
@@ -28,7 +28,13 @@ _LOG2_TAIL = (
     -0.9999998, -1.1511137, -0.4591332, -0.052735865, 0.007422011, -0.00041565727, -7.0966176e-05,
     1.550994e-05, -8.982871e-07,
 )  # fmt: skip
+# (sin(r) / r - 1) / r^2 in r^2, for |r| <= pi / 2: Taylor's series, whose next term is below 1e-9
+_SIN = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7))
 
+_PI_HIGH = round(math.pi * 2**26) / 2**26  # So few bits that its product with a number of turns is exact.
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # The sine is what f64's own pi lacks.
+_LARGEST_ANGLE = 2.0**24
+_WIDE_ROUNDER = 1.5 * 2**52
 _LN2 = math.log(2)
 _LN2_HIGH = 355 / 512  # So few bits that its product with an exponent is exact.
 _ROUNDER = 1.5 * 2**23  # Adding this rounds to an integer, which the low bits of the sum then hold.
@@ -82,6 +88,28 @@ def erf(x: Value) -> Value:
 def sigmoid(x: Value) -> Value:
     small = exp(-abs(x))
     return (x < 0.0).select(small, 1.0) / (small + 1.0)
+
+
+def sin(x: Value) -> Value:
+    return x.eq(0.0).select(x, _wave(x, 0.0, "sinf"))
+
+
+def cos(x: Value) -> Value:
+    return _wave(x, 0.5, "cosf")
+
+
+def _wave(x: Value, phase: float, exact: str) -> Value:
+    """sin(x + phase pi). In f64, taking off multiples of pi loses nothing until x is very large."""
+    b, wide = x.b, x.cast(f64)
+    rounded = wide.fma(1 / math.pi, phase) + _WIDE_ROUNDER
+    turns = rounded - _WIDE_ROUNDER - phase
+    r = turns.fma(-_PI_LOW, turns.fma(-_PI_HIGH, wide)).cast(f32)
+    near = (r * r * r).fma(polynomial(r * r, _SIN), r)
+    result = b.variable((near.bitcast(i32) ^ (rounded.bitcast(i64).cast(i32) << 31)).bitcast(f32))
+    with b.when((abs(x) > _LARGEST_ANGLE).any()):
+        for lane in b.range(x.lanes):
+            result.value = result.value.with_lane(lane, b.call(exact, f32, x.lane(lane)))
+    return result.value
 
 
 def gelu(x: Value) -> Value:

@@ -25,7 +25,7 @@ ARM = named_target("aarch64")
         (kernels.convolution(ARM, 8, 8, Window((3, 3)), 8), "fmla"),
         (kernels.TransposedConvolution(ARM, 8, 2, Window((2, 2), (2, 2))), "fmla"),
         (kernels.Pooling(ARM, 6, Window((2, 2)), "average"), "fadd"),
-        (kernels.Lstm(ARM, 3, 4), "fmla"),
+        (kernels.Recurrence(ARM, "lstm", 4), "fmla"),
     ],
 )
 def test_compiles_to_vector_code_for_aarch64(kernel, instruction):

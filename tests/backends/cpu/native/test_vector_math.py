@@ -26,6 +26,8 @@ SAMPLES = np.concatenate(
         ("log", np.log),
         ("tanh", np.tanh),
         ("erf", erf),
+        ("sin", np.sin),
+        ("cos", np.cos),
         ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
     ],
 )

@@ -1,4 +1,4 @@
-"""Lowers attention and LSTM. Both kernels take strides, so they read their operands in place."""
+"""Lowers attention. Its kernel takes strides, so it reads its operands in place."""
 
 import math
 from typing import Any
@@ -7,9 +7,8 @@ from irc import ops
 from irc.backends.cpu import kernels
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
 from irc.backends.cpu.lowering.products import floats, row_major, stacked, start, steps_of
-from irc.backends.cpu.producers import packed_buffer
 from irc.backends.cpu.sizes import Shape, product
-from irc.backends.cpu.steps import Launch, Pointer
+from irc.backends.cpu.steps import Launch
 from irc.backends.cpu.tensor import Tensor
 from irc.core.element_type import boolean, f32
 from irc.core.output import Output
@@ -70,37 +69,3 @@ def _repeated_heads(lower: Lowerer, value: Output, batch: Shape) -> tuple[Tensor
     if (count, heads * group, *rest) != lower.shape(value):
         return None
     return spread.arranged((count, heads, *rest), [0, 1, 3, 4]), group
-
-
-@lowers(ops.LSTMSequence)
-def lstm(lower: Lowerer, node: ops.LSTMSequence) -> list[Tensor]:
-    is_plain = set(zip(*[iter(node.activations)] * 3, strict=True)) == {node.default_activations}
-    if not is_plain or node.clip or node.input_forget or node.p is not None:
-        raise Declined("it has peepholes, a clip, coupled gates or other activations")
-    if not node.sequence_lengths.bounds().same_as(node.x.partial_shape[1]):
-        raise Declined("its sequences may differ in length")
-    w, r, bias = (needed(lower.weights(source), "the weights are") for source in (node.w, node.r, node.b))
-    x, size = row_major(lower, floats(lower, node.x)), node.hidden_size
-    (batch, steps, depth), count = x.shape, len(node.backward)
-    lower.same(depth, w.shape[2], "the sizes of the input and the weights")
-    shape = batch, count, size
-    dense = Tensor.dense(x.buffer, shape).strides
-    first = [
-        lower.view(lower.conformed(floats(lower, state), shape), lambda view: view.strides == dense)
-        for state in node.states
-    ]
-    history = lower.allocate(f32, (batch, count, steps, size), [0, 2, 1, 3])
-    last = [lower.allocate(f32, shape) for _ in first]
-    strides = {"x": x.strides[:2], "y": (history.strides[0], history.strides[2]), "state": count * size}
-    for at, reverse in enumerate(node.backward):
-        kernel = kernels.Lstm(lower.options.target, w.shape[2], size, reverse)
-        h, c, *results = (start(view.sliced(1, at, 1)) for view in (*first, history, *last))
-        pointers = [start(x), h, c, Pointer(packed_buffer(kernel, w[at], r[at], bias[at])), *results]
-        outputs, flops = (
-            [view.buffer for view in (history, *last)],
-            batch * steps * (2 * (w[at].size + r[at].size)),
-        )
-        lower.add(
-            Launch(kernel, kernel.plan, pointers, [batch, steps], outputs, batch, flops, keywords=strides)
-        )
-    return [history, *last]

@@ -7,10 +7,10 @@ import numpy as np
 
 from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.errors import IrcError, UnsupportedError, unknown_name
-from irc.core.expression import Symbol
 from irc.core.function import Function
 from irc.core.host_tensor import HostTensor
 from irc.core.node import Node
+from irc.core.symint import INT64_MAX
 from irc.core.terminals import Parameter, Result
 
 Feed = Mapping[str, Any] | Sequence[Any]
@@ -43,6 +43,15 @@ class Executable:
         self._parameters = [parameter.shallow_copy() for parameter in function.parameters]
         self.input_names = tuple(parameter.name for parameter in function.parameters)
         self.output_names = tuple(result.name for result in function.results)
+        ranked = [(at, p.shape) for at, p in enumerate(function.parameters) if p.shape.rank is not None]
+        self._ranges = [
+            (at, [range(int(n.min), int(min(n.max, INT64_MAX)) + 1) for n in shape]) for at, shape in ranked
+        ]
+        places = [
+            (n.as_symbol, (at, axis)) for at, shape in ranked for axis, n in enumerate(shape) if n.as_symbol
+        ]
+        first = dict(reversed(places))
+        self._shared = [(symbol, first[symbol], place) for symbol, place in places if place != first[symbol]]
 
     def __call__(self, feed: Feed = ()) -> Outputs:
         raise NotImplementedError
@@ -68,27 +77,19 @@ class Executable:
             given += [None] * (len(self._parameters) - len(given))
         return [_array(parameter, value) for parameter, value in zip(self._parameters, given, strict=True)]
 
-    def _sizes(self, shapes: Iterable[tuple[int, ...]]) -> dict[Symbol, int]:
-        """Check the fed shapes against the declared ones. Return the size of each named symbol."""
-        sizes: dict[Symbol, int] = {}
-        first_seen: dict[Symbol, str] = {}
-        for parameter, shape in zip(self._parameters, shapes, strict=True):
-            declared = parameter.shape
-            if declared.rank is None:
-                continue
-            place = f"input {parameter.name} has the shape {list(shape)}"
-            if declared.rank != len(shape) or not all(
-                d.contains(n) for d, n in zip(declared, shape, strict=True)
-            ):
-                raise IrcError(f"{place}, which does not fit {declared}")
-            for dim, size in zip(declared, shape, strict=True):
-                if symbol := dim.as_symbol:
-                    first_seen.setdefault(symbol, parameter.name)
-                    if sizes.setdefault(symbol, size) != size:
-                        raise IrcError(
-                            f"{place}, but {symbol} is {sizes[symbol]} in input {first_seen[symbol]}"
-                        )
-        return sizes
+    def _check_shapes(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        """Compare the fed shapes with the declared ones. A decoder needs this at every token."""
+
+        def misfit(at: int, why: str) -> IrcError:
+            return IrcError(f"input {self.input_names[at]} has the shape {list(shapes[at])}, {why}")
+
+        for at, ranges in self._ranges:
+            shape = shapes[at]
+            if len(shape) != len(ranges) or not all(map(range.__contains__, ranges, shape)):
+                raise misfit(at, f"which does not fit {self._parameters[at].shape}")
+        for symbol, (first, own), (at, axis) in self._shared:
+            if shapes[at][axis] != shapes[first][own]:
+                raise misfit(at, f"but {symbol} is {shapes[first][own]} in input {self.input_names[first]}")
 
 
 def _array(parameter: Parameter, value: Any) -> Array:

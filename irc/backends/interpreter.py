@@ -21,7 +21,7 @@ class Interpreter(Executable):
 
     def __call__(self, feed: Feed = (), runner: Runner | None = None) -> Outputs:
         arrays = self._arrays(feed)
-        self._sizes(array.shape for array in arrays)
+        self._check_shapes([array.shape for array in arrays])
         token = VARIABLES.set(self._variables)
         try:
             results = evaluate(self._function, arrays, runner)

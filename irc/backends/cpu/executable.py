@@ -120,7 +120,7 @@ class CpuExecutable(Executable):
         overridden = tuple([at for at, value in self._defaults if arrays[at] is not value])
         program = self._programs.get((shapes, overridden))
         if program is None:
-            self._sizes(shapes)
+            self._check_shapes(shapes)
             if len(self._programs) >= _MAX_KNOWN_SHAPES:
                 self._programs.clear()
             program = self._programs[shapes, overridden] = self._variants.choose(shapes, overridden)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,10 +87,12 @@ class Linker:
         named = (f"{name}={code.source(value)}" for name, value in launch.keywords.items())
         arguments = ", ".join([str(self.options.threads), *map(code.source, launch.arguments), *named])
         elements = code.name(launch.elements)
-        return code.assign(
-            (launch.kernel, arguments, elements),
-            lambda: f"{code.refer(launch.plan)}({arguments}) if {elements} else {code.refer(_IDLE)}",
-        )
+
+        def call() -> str:
+            plan = lru_cache(maxsize=2)(launch.plan)  # From token to token, few of a decoder's sizes change.
+            return f"{code.refer(plan)}({arguments}) if {elements} else {code.refer(_IDLE)}"
+
+        return code.assign((launch.kernel, arguments, elements), call)
 
     def _pointer(self, pointer: Pointer, bases: dict[Buffer, tuple[str, str]], code: SizeCode) -> str:
         buffer, offset = pointer

@@ -183,3 +183,11 @@ def test_the_extreme_of_nothing_is_that_of_the_type_and_not_of_its_stand_in(dtyp
     array = np.arange(3 * length, dtype=dtype).reshape(3, length)
     expected = [array.max(1, initial=ends.min), array.min(1, initial=ends.max)]
     assert_same(run(to_model(function, opset=11), {"x": array}), expected)
+
+
+@pytest.mark.parametrize(("batch", "expected"), [("n", "Sum"), (2, "Add Add")])
+def test_a_residual_before_a_normalization_of_dynamic_shape_is_a_sum(batch, expected):
+    def block(x, y):
+        return ops.LayerNormalization(x + (floats(4) + y), floats(4))
+
+    assert checked(block, [batch, 3, 4], [batch, 3, 4]) == f"{expected} LayerNormalization"

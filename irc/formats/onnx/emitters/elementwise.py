@@ -144,6 +144,24 @@ def variadic_sum(g: Builder, node: ops.Add) -> Emitted:
     return None
 
 
+@emitter(ops.Add)
+def residual_sum(g: Builder, node: ops.Add) -> Emitted:
+    """A residual before a normalization is a Sum, which also takes in a bias.
+
+    Once dynamic shapes are proved equal, onnxruntime would fuse an Add there into a
+    SkipLayerNormalization, which on CPUs takes four times as long as the ops that it replaces.
+    """
+    total = node.output()
+    is_normalized = [type(user) for user in node.users] == [ops.LayerNormalization]
+    if not is_normalized or total.rank != 3 or total.partial_shape.is_static or g.opset < 8:
+        return None
+    for inner, other in ((node.a, node.b), (node.b, node.a)):
+        above = g.slot(inner).producer
+        if above and above.op_type == "Add" and absorbable(inner, ops.Add) is not None:
+            return g.op("Sum", *above.inputs, other)
+    return g.op("Sum", *node.inputs) if node.a.partial_shape == node.b.partial_shape else None
+
+
 @emitter(ops.Negative)
 def unsigned_negative(g: Builder, node: ops.Negative) -> Emitted:
     return 0 - node.data if node.data.element_type.kind == "unsigned" else None

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from irc.backends.cpu.kernels.transposition import Transposition
+from irc.backends.cpu.loops.code import Instruction
+from irc.backends.cpu.loops.kernel import Argument, LoopKernel
 from irc.backends.cpu.loops.nest import loop_nest
 from irc.backends.cpu.native import Kernel, Plan, Target
-from irc.backends.cpu.sizes import Shape, Size, product
+from irc.backends.cpu.sizes import Shape, Size, nominal, product
 from irc.backends.cpu.terms import Buffer, Term, ordered
 from irc.core.element_type import Array
 from irc.core.node import Node
@@ -135,8 +138,34 @@ class Loop(NativeStep):
         elements = product(size for axis, size in enumerate(self.shape) if axis not in self.rows)
         pointers, spare = [Pointer(buffer) for buffer in buffers], self._read_in_step()
         launch = Launch(kernel, kernel.plan, pointers, sizes, self.writes, elements, may_overwrite=spare)
+        launch = self._as_transposition(kernel, sizes, target) or launch
         launch.labels, launch.positions = self.labels, product(self.shape)
         return [launch]
+
+    def _as_transposition(self, loop: LoopKernel, sizes: Sequence[Size], target: Target) -> Launch | None:
+        """For a plain copy whose two innermost axes swap, and are not too short for vectors."""
+        [store, *others], count = self.stores, len(loop.extents)
+        if others or self.rows or self.loads != list(store.args[1:]) or len(self.loads[0].args) > 1:
+            return None
+        if (
+            count not in (2, 3)
+            or store.type.bitwidth != 32
+            or min(map(nominal, sizes[count - 2 : count])) < 8
+        ):
+            return None
+
+        def resolved(access: Instruction) -> list[Size]:
+            offset, strides = loop.code[access.args[0]].detail
+            numbers = (offset, *[0] * (3 - count), *strides)
+            return [sizes[count + n.number] if isinstance(n, Argument) else n for n in numbers]
+
+        source, result = (resolved(access) for access in loop.code if access.op in ("load", "store"))
+        if (source[2], result[3]) != (1, 1):
+            return None
+        kernel, (matrices, columns, rows) = Transposition(target), [1, *sizes[:count]][-3:]
+        pointers = [Pointer(self.loads[0].detail, source[0]), Pointer(store.detail, result[0])]
+        arguments = [matrices, rows, columns, (source[1], source[3]), (result[1], result[2])]
+        return Launch(kernel, kernel.plan, pointers, arguments, self.writes, product(self.shape))
 
     def _read_in_step(self) -> list[Buffer]:
         """The inputs of which each element is read only to make the output's element at the same address."""

@@ -121,7 +121,7 @@ def test_a_residual_block_changes_layout_only_at_its_ends():
         return conv(ops.Concat([summed, conv(stem, 8, taps=1)], axis=1).output(), 8, taps=1)
 
     rows = check(block, IMAGES, tolerance=2e-5)
-    assert [kernel == "Loop" for kernel in kernels(rows)] == [True, *[False] * 5, True]
+    assert [kernel in ("Loop", "Transposition") for kernel in kernels(rows)] == [True, *[False] * 5, True]
 
 
 def test_attention_reads_and_writes_its_heads_in_place():
@@ -181,3 +181,11 @@ def test_recurrent_layers(kind, gates, hidden, attributes, width):
 
     rows_run = check(layer, [*SIZES, {"n": 2, "k": 0}], tolerance=2e-5)
     assert "Recurrence" in kernels(rows_run)
+
+
+def test_a_transposing_copy_goes_by_squares(width):
+    def copies(x="f32[k, n, m]", i="i32[n, m]"):
+        return [ops.Transpose(x, [0, 2, 1]), ops.Concat([ops.Transpose(i[1:], [1, 0])] * 2, 1)]
+
+    rows = check(copies, [*SIZES, {"n": 65, "m": 128, "k": 3}], tolerance=0)
+    assert kernels(rows).count("Transposition") == 2

@@ -27,6 +27,8 @@ class Argument:
     """The run-time integer of this number, after the extents."""
 
     number: int
+    is_flag: bool = False
+    """Whether it is 0 or 1, as the stride of an axis that may broadcast is."""
 
     def __repr__(self) -> str:
         return f"n{self.number}"

@@ -7,7 +7,7 @@ from irc.backends.cpu.loops.arithmetic import is_scalar_only
 from irc.backends.cpu.loops.code import Instruction, flattened
 from irc.backends.cpu.loops.kernel import Argument, LoopKernel
 from irc.backends.cpu.native import Target
-from irc.backends.cpu.sizes import Shape, Size, product
+from irc.backends.cpu.sizes import Shape, Size, limits, product
 from irc.backends.cpu.terms import COSTLY, REDUCTIONS, Affine, Buffer, Term, ordered
 
 _ACCESSES = ("load", "store", "kept")
@@ -41,7 +41,7 @@ def loop_nest(
         return (
             size
             if isinstance(size, int) and is_fixed
-            else arguments.setdefault(size, Argument(len(arguments)))
+            else arguments.setdefault(size, Argument(len(arguments), _is_flag(size)))
         )
 
     def anonymous(instruction: Instruction) -> Instruction:
@@ -60,6 +60,11 @@ def loop_nest(
     types = tuple(buffer.type for buffer in buffers)
     kernel = LoopKernel(code, static, len(reduced), vector_axis, lanes, types, len(arguments), is_serial)
     return Nest(kernel, list(buffers), [*extents, *arguments])
+
+
+def _is_flag(size: Size) -> bool:
+    least, most = limits(size)
+    return least >= 0 and most <= 1
 
 
 def _merged(axes: Sequence[int], shape: Shape, places: Sequence[Affine]) -> list[list[int]]:
@@ -89,7 +94,9 @@ def _lanes(code: Sequence[Instruction], axis: int, extents: Sequence[Size], rows
         at, *rest = instruction.args
         step = code[at].detail[1][axis]
         is_shifted = instruction.op == "load" and bool(rest) and varies[rest[0]]
-        return is_shifted or not (step == 1 or (isinstance(step, Argument) and instruction.op == "load"))
+        return is_shifted or not (
+            step == 1 or (isinstance(step, Argument) and step.is_flag and instruction.op == "load")
+        )
 
     # Gathers are slower than scalar loads, so they pay only beside real arithmetic.
     if any(is_scattered(i) for i in inner if i.op in _ACCESSES) and not any(i.op in COSTLY for i in inner):

@@ -5,9 +5,10 @@ import os
 import runpy
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,11 @@ import irc
 from irc.core.element_type import Array
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
-from irc.passes import rule_pass
+from irc.passes import Pass, rule_pass
 from irc.passes.base import PASSES
 from irc.rewrite import Rule
 
-if TYPE_CHECKING:
-    from irc.passes import Pass
-
-T = TypeVar("T")
+_PROGRESS_DELAY = 1.0
 
 
 def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
@@ -75,16 +73,24 @@ def note(text: object) -> None:
     print(text, file=sys.stderr)
 
 
-def with_progress(items: Sequence[T], label: str) -> Iterable[T]:
-    """`items`, under a progress bar if they take long and someone is watching."""
+@contextmanager
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[str], None]]:
+    """Gives a function to call after each step. A bar appears on a terminal, if the work is long."""
     if not sys.stderr.isatty():
-        return items
+        yield lambda _: None
+        return
     from tqdm import tqdm
 
-    return tqdm(items, label, delay=1, leave=False)
+    with tqdm(desc=label, total=total, unit=" steps", delay=_PROGRESS_DELAY, leave=False) as bar:
+
+        def advance(step: str) -> None:
+            bar.set_postfix_str(step, refresh=False)
+            bar.update()
+
+        yield advance
 
 
-def load_plugins(paths: Sequence[str]) -> list["Pass"]:
+def load_plugins(paths: Sequence[str]) -> list[Pass]:
     """Run each file. Its rules become a pass named after it; that and its own passes are returned."""
     found: list[Pass] = []
     for path in map(Path, paths):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import irc
-from irc.cli.common import load_model, load_plugins, new_parser, note, run_command
+from irc.cli.common import load_model, load_plugins, new_parser, note, progress, run_command
 from irc.core.errors import IrcError, located, unknown_name
 from irc.core.function import Function
 from irc.core.node import Node
@@ -98,22 +98,12 @@ class Optimizer:
             self.misses[rule][f"{node!r}"] = reason
 
         def after_pass(step: Pass, function: Function) -> None:
-            if bar is not None:
-                bar.set_postfix_str(step.name, refresh=False)
-                bar.update()
+            advance(step.name)
             if {step.name, "all"} & set(self._args.print_after):
                 note(f"// after {step.name}\n{_text(function)}")
 
-        bar = None
-        if sys.stderr.isatty():
-            from tqdm import tqdm
-
-            bar = tqdm(desc="optimizing", unit=" passes", delay=1, leave=False)
-        try:
+        with progress("optimizing") as advance:
             return self._manager(after_pass, watched=self._args.explain_rule, on_miss=record).run(function)
-        finally:
-            if bar is not None:
-                bar.close()
 
     def replay(
         self, function: Function, limit: int | None, announce: Callable[[str, Node], None] | None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import irc
-from irc.cli.common import load_feed, note, with_progress
+from irc.cli.common import load_feed, note, progress
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.debug.inputs import Feed
@@ -26,13 +26,14 @@ def verify(
     """Does the result, as it will be read from the output file, compute what the original does?"""
     gc.enable()  # Each step of a bisection leaves a whole graph behind.
     tolerance = default_tolerance(original, result) if args.tolerance is None else args.tolerance
-    known = samples(original, [load_feed(path) for path in args.input])
-    with tempfile.TemporaryDirectory() as folder:
-        stored = result
+    with tempfile.TemporaryDirectory() as folder, progress("verifying", 3) as advance:
+        known, stored = samples(original, [load_feed(path) for path in args.input]), result
+        advance("ran the original")
         if args.output and Path(args.output).suffix.lower() not in (".dot", ".svg"):
             irc.save(result, draft := Path(folder, Path(args.output).name), **options)
             stored = irc.load(draft)
-        found = first_fault(stored, with_progress(known, "verifying"), tolerance)
+        advance("read the result back")
+        found = first_fault(stored, known, tolerance)
     if found is None:
         if not args.quiet:
             note(f"verified on {len(known)} inputs, within {tolerance} of each output's largest magnitude")

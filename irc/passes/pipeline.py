@@ -33,11 +33,8 @@ def pipeline(
         CommonSubexpressions(),
     ]
     # Patterns match best on a clean graph, and algebra would take apart what fusion looks for.
-    return [
-        Upgrade(),
-        RuleOutEmpty(),
-        FixedPoint([FixedPoint(clean_up), *extra, *fusion.PASSES, *algebra.PASSES]),
-    ]
+    rounds = [RuleOutEmpty(), FixedPoint(clean_up), *extra, *fusion.PASSES, *algebra.PASSES]
+    return [Upgrade(), FixedPoint(rounds)]
 
 
 def optimize(function: Function, level: int = 2, *, disable: Collection[str] = ()) -> Report:

@@ -96,6 +96,14 @@ def test_verify_on_the_users_inputs(irc_opt, model):
     assert "verified on 1 input" in irc_opt(model, "--verify", "--input", "feed.npz").err
 
 
+def test_a_terminal_shows_progress(irc_opt, model, monkeypatch):
+    assert "optimizing" not in irc_opt(model, "--verify").err
+    monkeypatch.setattr("irc.cli.common._PROGRESS_DELAY", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    shown = irc_opt(model, "--verify").err
+    assert "optimizing" in shown and "verifying" in shown
+
+
 def test_random_ops_verify(irc_opt):
     Path("r.irc").write_text("func(%x: f32[3]) { %r = RandomNormal([3], f32)  %y = Add(%x, %r)  return %y }")
     assert "verified" in irc_opt("r.irc", "--verify").err

@@ -47,7 +47,7 @@ def count_ops(function: Function) -> Counter[str]:
     """Operations by type, bodies included. Parameters, Constants and Results are not counted."""
     counts: Counter[str] = Counter()
     for part in function.functions():
-        for kind, count in Counter(map(type, part.ordered_ops())).items():
+        for kind, count in Counter([type(node) for node in part.ordered_ops()]).items():
             if not issubclass(kind, Parameter | Constant | Result):
                 counts[kind.type_info.name] += count
     return counts

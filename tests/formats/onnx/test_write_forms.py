@@ -191,3 +191,18 @@ def test_a_residual_before_a_normalization_of_dynamic_shape_is_a_sum(batch, expe
         return ops.LayerNormalization(x + (floats(4) + y), floats(4))
 
     assert checked(block, [batch, 3, 4], [batch, 3, 4]) == f"{expected} LayerNormalization"
+
+
+@pytest.mark.parametrize(("state", "expected"), [(0, "LSTM"), (1, "Shape Concat Expand LSTM")])
+def test_a_first_state_of_zeros_is_left_out(state, expected):
+    source = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[t, n, 1] x) => (float[t, 1, n, 1] y)
+        <float[1,4,1] w = {{1,2,3,4}}, float k = {{{state}}}, int64[1] one = {{1}}> {{
+          n = Shape<start=1, end=2>(x)
+          s = Concat<axis=0>(one, n, one)
+          h = Expand(k, s)
+          y = LSTM<hidden_size=1>(x, w, w, , , h, h)
+        }}""")
+    model, feed = to_model(from_proto(source)), {"x": floats(3, 2, 1)}
+    assert " ".join(op_types(model)) == expected
+    assert_same(run(model, feed), run(source, feed))

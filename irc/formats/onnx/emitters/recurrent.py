@@ -1,14 +1,16 @@
 """Recurrent layers. ONNX puts time before the batch, and orders an LSTM's gates in its own way."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from irc import ops
 from irc.core import element_type as et
 from irc.core.output import Output, Value
+from irc.formats.onnx import origin
 from irc.formats.onnx.emitters.common import transposed
 from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
+from irc.formats.onnx.writer.draft import Operation
 from irc.ops.nn.recurrent import AllSteps
 
 _ACTIVATIONS = {
@@ -23,6 +25,8 @@ _ACTIVATIONS = {
     for name in names.split()
 }
 """ONNX's spelling, and how many parameters it takes."""
+_STATES = (5, 6)
+"""The places of the first hidden state and the first cell state among ONNX's inputs."""
 
 
 @emitter(ops.LSTMSequence, ops.GRUSequence, ops.RNNSequence)
@@ -71,3 +75,30 @@ def _cell(node: AllSteps) -> dict[str, Any]:
         "input_forget": node.operand("input_forget") or None,
         "linear_before_reset": node.operand("linear_before_reset") or None,
     }
+
+
+@emitter(ops.Call)
+def without_zero_states(g: Builder, node: ops.Call) -> Emitted:
+    """A first state of zeros is the default, and exporters spend several nodes on building one."""
+    record: Any = node.origin
+    is_standard = isinstance(record, dict) and (record.get("format"), record.get("domain")) == (
+        origin.KEY,
+        "",
+    )
+    if not is_standard or node.op_type not in ("RNN", "GRU", "LSTM") or record["opset"] != g.opset:
+        return None
+    places = [place for place, is_given in enumerate(record["inputs"]) if is_given]
+    kept = {p: v for p, v in zip(places, node.values, strict=True) if p not in _STATES or not _is_zero(v)}
+    if len(kept) == len(places):
+        return None
+    shorter = cast(origin.Origin, record | {"inputs": [place in kept for place in range(max(kept) + 1)]})
+    operation = Operation(
+        node.op_type, list(map(g.slot, kept.values())), {}, len(node.outputs), origin=shorter
+    )
+    return g.add(operation, len(node.outputs))
+
+
+def _is_zero(value: Output) -> bool:
+    while value.constant is None and value.node.moves == ("data",):
+        value = value.node.inputs[0]
+    return value.constant is not None and not any(value.constant.tobytes())

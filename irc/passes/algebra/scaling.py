@@ -48,7 +48,10 @@ class Absorber:
         """`value * factor`, computed by the nodes that computed `value`, which nothing else may read."""
         if value.constant is not None:
             array = editable(value)
-            product = None if array is None else scaled(array, factor)
+            # A huge constant may be there to overflow.
+            if array is None or not is_modest_scale(array, value.element_type):
+                return None
+            product = scaled(array, factor)
             return None if product is None else ops.Constant(product).output()
         self._visits += 1
         if len(value.uses) > 1 or self._visits > _MAX_VISITS or (aligned := fitted(factor, value)) is None:

@@ -106,6 +106,8 @@ class Translation:
             )
             self.scope.items[sequence] = result
             return [sequence]
+        if self.node.op_type == "Identity" and given[0] in self.scope.items:
+            self.scope.items[result.output()] = self.scope.items[given[0]]
         is_whole = isinstance(result, Whole)
         outputs = self._wanted(result.result if is_whole else result)
         return self._packed(outputs, {value.node for value in known}, is_whole, converter.in_parts)

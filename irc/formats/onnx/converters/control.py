@@ -11,7 +11,7 @@ from irc.core.function import Function
 from irc.core.output import Output
 from irc.core.shape import PartialShape
 from irc.formats.onnx import bodies
-from irc.formats.onnx.converters.common import Made, fixed, flipped, moved, size
+from irc.formats.onnx.converters.common import Made, fixed, flipped, ints, moved, reshape, size
 from irc.formats.onnx.converters.registry import Ints, Subgraph, Whole, converter
 
 Step = Callable[[list[Output], Sequence[Output]], list[Output]]
@@ -23,7 +23,14 @@ def branch(condition: Output, *, then_branch: Subgraph, else_branch: Subgraph) -
     def body(graph: Subgraph) -> Function:
         return bodies.lenient_body(lambda captured: graph([], captured), list, graph.captures)
 
-    return ops.If(condition, then_branch.captures, body(then_branch), body(else_branch))
+    try:
+        return ops.If(condition, then_branch.captures, body(then_branch), body(else_branch))
+    except IrcError:
+        # Work on constants can fail in a branch that a constant condition rules out.
+        if (known := fixed(condition)) is None or known.size != 1:
+            raise
+    taken = body(then_branch if known.item() else else_branch)
+    return ops.If(condition, then_branch.captures, taken, taken.clone())
 
 
 @converter("Loop", in_parts=True)
@@ -36,7 +43,9 @@ def loop(
             ops.Unsqueeze(v, [0]).output() if rank == 1 else v
             for v, rank in zip(own[:2], body.input_ranks, strict=False)
         ]
-        return body([*first, *own[2:]], captured)
+        results = body([*first, *own[2:]], captured)
+        # Runtimes hand the condition back to the body, which in irc takes a scalar.
+        return [reshape(v, ints([])) if v.rank else v for v in results[:1]] + results[1:]
 
     # Any negative count means no iteration in ONNX, but -1 means no limit in irc.
     if trip_count is None:

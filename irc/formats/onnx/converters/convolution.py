@@ -160,6 +160,11 @@ def _pool(
     }
 
 
+def _as_written(pooled: Made, auto_pad: str, dilations: Ints) -> Made | Whole:
+    """onnxruntime pads SAME without regard to dilations, so explicit pads would change its result."""
+    return Whole(pooled) if auto_pad.startswith("SAME") and max(dilations, default=1) > 1 else pooled
+
+
 @converter("MaxPool")
 def max_pool(
     data: Output,
@@ -172,11 +177,11 @@ def max_pool(
     storage_order: int = 0,
     strides: Ints = (),
     outputs: Wanted,
-) -> Made | list[Made]:
+) -> Made | list[Made] | Whole:
     attributes = _pool(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     pooled = ops.MaxPool(data, **attributes, index_element_type=i64, axis=0)
     if not storage_order or len(outputs) < 2:
-        return pooled
+        return _as_written(pooled, auto_pad, dilations)
     backwards = [0, 1, *range(len(kernel_shape) + 1, 1, -1)]
     numbered = ops.Reshape(arange(product(sizes(data))), ops.Gather(sizes(data), backwards, 0))
     return [
@@ -196,13 +201,14 @@ def average_pool(
     dilations: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
-) -> Made:
+) -> Made | Whole:
     if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
         # ONNX's reference counts what a last window overhangs, and onnxruntime does not. PyTorch,
         # which the specification points to, sides with onnxruntime but has no dilations.
         raise UnsupportedError("runtimes disagree on ceil_mode with count_include_pad and dilations")
     attributes = _pool(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return ops.AvgPool(data, **attributes, exclude_pad=not count_include_pad)
+    pooled = ops.AvgPool(data, **attributes, exclude_pad=not count_include_pad)
+    return _as_written(pooled, auto_pad, dilations)
 
 
 @converter("LpPool", since=2)

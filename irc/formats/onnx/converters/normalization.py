@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from irc import ops
+from irc.core.element_type import f32
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
 from irc.formats.onnx.converters.common import (
@@ -137,11 +138,14 @@ def layer_normalization(
     epsilon: float = _EPSILON,
     stash_type: int = 1,
     outputs: Wanted,
-) -> Made:
+) -> Made | list[Made]:
     _check_stash(stash_type)
-    if len(outputs) > 1:
-        raise UnsupportedError("the outputs Mean and InvStdDev are not supported")
-    return ops.LayerNormalization(data, scale, bias=bias, axis=axis, epsilon=epsilon)
+    normalized = ops.LayerNormalization(data, scale, bias=bias, axis=axis, epsilon=epsilon)
+    if len(outputs) == 1:
+        return normalized
+    rank = rank_of(data)
+    mean, variance = _moments(cast(data, f32), ints(list(range(normal_axis(axis, rank), rank))))
+    return [normalized, mean, 1 / ops.Sqrt(variance + epsilon)]
 
 
 @converter("RMSNormalization")

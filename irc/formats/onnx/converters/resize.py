@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from irc import ops
+from irc.core.element_type import f32
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, chosen, ints
+from irc.formats.onnx.converters.common import Made, cast, chosen, ints
 from irc.formats.onnx.converters.registry import Floats, Ints, Whole, converter
 
 _MODES: dict[str, Any] = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
@@ -22,11 +23,10 @@ def upsample_by_attribute(image: Output, *, scales: Floats, mode: str = "nearest
 @converter("Resize", since=10)
 def upsample(image: Output, scales: Output, *, mode: str = "nearest") -> Whole:
     mode = "linear" if mode == "bilinear" else mode
-    return Whole(
-        resize(
-            image, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="simple"
-        )
+    resized = resize(
+        image, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="simple"
     )
+    return resized if isinstance(resized, Whole) else Whole(resized)
 
 
 @converter("Resize", since=11)
@@ -45,7 +45,7 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-) -> Made:
+) -> Made | Whole:
     # An input that is not meant may be an empty tensor.
     scales, sizes = (None if v is None or v.partial_shape.size == 0 else v for v in (scales, sizes))
     amounts = scales if sizes is None else sizes
@@ -62,8 +62,10 @@ def resize(
         "keep_aspect_ratio_policy": "stretch" if sizes is None else keep_aspect_ratio_policy,
         "nearest_mode": nearest_mode,
     }
-    return ops.Interpolate(
-        image,
+    # The specification does not say how a blend of integers is rounded, and onnxruntime truncates it.
+    truncates = image.element_type.is_integer and mode == "linear" and not antialias
+    resized = ops.Interpolate(
+        cast(image, f32) if truncates else image,
         amounts,
         None if axes is None else ints(axes),
         roi if coordinate_transformation_mode == "tf_crop_and_resize" else None,
@@ -75,3 +77,4 @@ def resize(
         extrapolation_value=extrapolation_value,
         **named,
     )
+    return Whole(cast(resized, image.element_type)) if truncates else resized

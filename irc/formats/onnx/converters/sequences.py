@@ -3,7 +3,7 @@
 from irc import ops
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, fixed_ints, ints, length_of, type_of
+from irc.formats.onnx.converters.common import Made, fixed, fixed_ints, ints, length_of, type_of
 from irc.formats.onnx.converters.registry import Items, converter
 from irc.formats.onnx.types import element_type
 
@@ -73,6 +73,9 @@ def erase(items: Items, position: Output | None = None) -> Items:
 
 @converter("SequenceAt", in_parts=True)
 def at(items: Items, position: Output) -> Made:
+    is_stack = items and all(item.partial_shape.same_as(items[0].partial_shape) for item in items)
+    if is_stack and fixed(position) is None and position.rank == 0:
+        return ops.Gather(concat_from_sequence(items, axis=0, new_axis=1), position, 0)
     return items[_index(position, len(items), len(items))]
 
 

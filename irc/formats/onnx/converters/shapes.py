@@ -131,7 +131,16 @@ def slice_by_inputs(
             if counts
             else ops.Broadcast(like(starts, 1), sizes(starts)).output()
         )
-    return ops.Slice(data, starts, ends, steps, axes)
+    return ops.Slice(data, starts, _backward_ends(ends, steps), steps, axes)
+
+
+def _backward_ends(ends: Output, steps: Output) -> Output:
+    """To onnxruntime the greatest integer means "to the end" in either direction."""
+    stops, strides = fixed(ends), fixed(steps)
+    if stops is None or strides is None or stops.shape != strides.shape:
+        return ends
+    is_open = (strides < 0) & np.isin(stops, (2**31 - 1, INT64_MAX))
+    return ops.Constant(np.where(is_open, ~stops, stops)).output() if is_open.any() else ends
 
 
 @converter("Expand")

@@ -1,5 +1,7 @@
 """Ops with bodies, and those that are restored from their origin."""
 
+import numpy as np
+
 from irc import ops
 from irc.core.body import inlined
 from irc.core.element_type import i64
@@ -41,7 +43,10 @@ def loop(g: Builder, node: ops.Loop) -> Emitted:
     carried, invariant = node.values[: node.carried], node.values[node.carried :]
     trips = None if limits == -1 else g.cast(count, i64)
     body = g.body(node.body, 2 + node.carried, invariant)
-    return g.multiple("Loop", len(node.outputs), trips, node.condition, *carried, body=body)
+    enters = node.condition  # It must have the shape that the body declares.
+    if enters.rank != 0:
+        enters = ops.Reshape(enters, np.zeros(0, np.int64)).output()
+    return g.multiple("Loop", len(node.outputs), trips, enters, *carried, body=body)
 
 
 @emitter(ops.ReadValue, ops.Assign)

@@ -27,7 +27,7 @@ class ConstantFolding(Pass):
     """
 
     name = "constant-folding"
-    budget: int = 4096
+    budget: int = 2048
     decompress: bool = False
     expand_shapes: bool = False
 

@@ -17,7 +17,8 @@ def total(x: Array, axis: Axes, keepdims: bool) -> Any:
 
 def mean(x: Array, axis: Axes, keepdims: bool) -> Any:
     sums = np.asarray(total(x if x.dtype.kind == "f" else x.astype(x.dtype.kind + "8"), axis, keepdims))
-    return divide(sums, np.array(math.prod(x.shape[a] for a in axis), sums.dtype), floors=False)
+    count = max(math.prod(x.shape[a] for a in axis), 1)
+    return divide(sums, np.array(count, sums.dtype), floors=False)
 
 
 def greatest(x: Array, axis: Axes, keepdims: bool) -> Any:

@@ -96,7 +96,7 @@ class ReduceProd(Reduction):
 
 @op("ReduceMean", version=1)
 class ReduceMean(Reduction):
-    """The mean, which for integers rounds toward zero."""
+    """The mean, which for integers rounds toward zero; of no elements, 0."""
 
     kernel = reduction.mean
 

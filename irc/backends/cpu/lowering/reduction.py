@@ -5,7 +5,7 @@ from typing import Any
 
 from irc import ops
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
-from irc.backends.cpu.sizes import limits, product
+from irc.backends.cpu.sizes import apply, limits, product
 from irc.backends.cpu.steps import Loop
 from irc.backends.cpu.tensor import Tensor
 from irc.backends.cpu.terms import Term, number, position, size_term
@@ -28,7 +28,7 @@ class Rows:
         return (term.to(f64) if is_long else term).apply("sum").to(term.type)
 
     def mean(self, term: Term) -> Term:
-        return self.total(term) / size_term(self.count, len(self.shape)).to(term.type)
+        return self.total(term) / size_term(apply("max", self.count, 1), len(self.shape)).to(term.type)
 
     def standard(self, x: Term, epsilon: float, *, centred: bool = True) -> Term:
         """`x` with a mean square of 1."""

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from irc.backends.executable import Executable, Outputs
 from irc.backends.interpreter import Interpreter
-from irc.core.errors import IrcError, unknown_name
+from irc.core.errors import IrcError, expect, unknown_name
 from irc.core.function import Function
 from irc.core.memory import without_collection
 
@@ -23,6 +23,7 @@ def compile(
 
     "cpu" optimizes a copy and generates native code; "interpreter" runs exactly the given graph.
     """
+    expect(function, Function, "the first argument of compile")
     if backend == "cpu":
         from irc.backends.cpu import CpuExecutable
 

@@ -32,6 +32,9 @@ class Outputs(list[Array]):
             raise unknown_name("output", key, self.names)
         return super().__getitem__(self.names.index(key))
 
+    def __contains__(self, key: object) -> bool:
+        return key in self.names if isinstance(key, str) else any(key is array for array in self)
+
     def to_dict(self) -> dict[str, Array]:
         return dict(zip(self.names, self, strict=True))
 
@@ -71,7 +74,7 @@ class Executable:
                 raise unknown_name("input", str(unknown[0]), self.input_names)
             given = [feed.get(name) for name in self.input_names]
         else:
-            given = [feed] if isinstance(feed, np.ndarray) else list(feed)
+            given = list(feed) if isinstance(feed, Iterable) and not hasattr(feed, "__array__") else [feed]
             if len(given) > len(self._parameters):
                 raise IrcError(f"{len(given)} inputs were fed, but the model takes {len(self._parameters)}")
             given += [None] * (len(self._parameters) - len(given))
@@ -98,7 +101,10 @@ def _array(parameter: Parameter, value: Any) -> Array:
         if parameter.default is None:
             raise IrcError(f"input {parameter.name} ({wanted}{parameter.shape}) was not fed")
         return parameter.default
-    array = np.asarray(value.data if isinstance(value, HostTensor) else value)
+    try:
+        array = np.asarray(value.data if isinstance(value, HostTensor) else value)
+    except ValueError as error:
+        raise IrcError(f"input {parameter.name} is not a tensor: {error}") from None
     if wanted is dynamic or array.dtype == wanted.dtype:
         return array
     fed = ElementType.of(array.dtype)

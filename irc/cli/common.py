@@ -1,14 +1,11 @@
-"""What the commands share: reading a model and feeds as the flags say, and ending without a traceback."""
+"""The flags that the commands share, and reading a model and feeds as they say."""
 
 import argparse
-import os
-import runpy
-import sys
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import math
+import re
+import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +13,7 @@ import irc
 from irc.core.element_type import Array
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
-from irc.passes import Pass, rule_pass
-from irc.passes.base import PASSES
-from irc.rewrite import Rule
-
-_PROGRESS_DELAY = 1.0
+from irc.formats.files import check_target
 
 
 def new_parser(command: str, description: str | None) -> argparse.ArgumentParser:
@@ -47,64 +40,26 @@ def new_parser(command: str, description: str | None) -> argparse.ArgumentParser
     return parser
 
 
-def run_command(
-    command: Callable[[argparse.Namespace], int], parser: argparse.ArgumentParser, argv: Any
-) -> int:
-    def show_warning(message: Warning | str, *_: Any) -> None:
-        note(f"{parser.prog}: warning: {message}")
+def amount(kind: type[float]) -> Callable[[str], float]:
+    """The type of a flag that takes a finite number from 0 up."""
 
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = show_warning  # type: ignore[assignment]
-            status = command(parser.parse_args(argv))
-        sys.stdout.flush()
-        return status
-    except (IrcError, MemoryError) as error:
-        note(f"{parser.prog}: error: {str(error) or 'out of memory'}")
-        return 2
-    except BrokenPipeError:  # The reader, such as `head`, has had enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except KeyboardInterrupt:
-        return 130
+    def number(text: str) -> float:
+        if not 0 <= (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"{text} is not a finite number from 0 up")
+        return value
+
+    return number
 
 
-def note(text: object) -> None:
-    print(text, file=sys.stderr)
-
-
-@contextmanager
-def progress(label: str, total: int | None = None) -> Iterator[Callable[[str], None]]:
-    """Gives a function to call after each step. A bar appears on a terminal, if the work is long."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
+def check_side_file(flag: str, path: str | None, suffix: str, *kept: str | None) -> None:
+    """Refuse, before the work, a file that cannot be written or would replace one of `kept`."""
+    if path is None:
         return
-    from tqdm import tqdm
-
-    with tqdm(desc=label, total=total, unit=" steps", delay=_PROGRESS_DELAY, leave=False) as bar:
-
-        def advance(step: str) -> None:
-            bar.set_postfix_str(step, refresh=False)
-            bar.update()
-
-        yield advance
-
-
-def load_plugins(paths: Sequence[str]) -> list[Pass]:
-    """Run each file. Its rules become a pass named after it; that and its own passes are returned."""
-    found: list[Pass] = []
-    for path in map(Path, paths):
-        if not path.is_file():
-            raise IrcError(f"{path}: there is no such plugin file")
-        known = dict(PASSES)
-        with located(path):
-            defined = runpy.run_path(str(path), run_name=path.stem)
-        added = [kind for name, kind in PASSES.items() if known.get(name) is not kind]
-        taken = {rule for kind in PASSES.values() for rule in kind.rules}
-        found += [kind() for kind in added]
-        if rules := [value for value in defined.values() if isinstance(value, Rule) and value not in taken]:
-            found.append(rule_pass(path.stem, rules, f"The rules of {path.name}."))
-    return found
+    if Path(path).suffix.lower() != suffix:
+        raise IrcError(f"{flag} {path}: the name must end in {suffix}")
+    if any(other and Path(other).resolve() == Path(path).resolve() for other in kept):
+        raise IrcError(f"{flag} {path}: the command also reads or writes this file; choose another name")
+    check_target(Path(path))
 
 
 def load_model(path: str, args: argparse.Namespace) -> Function:
@@ -114,7 +69,11 @@ def load_model(path: str, args: argparse.Namespace) -> Function:
         if args.starts or args.ends:
             function = function.cut(args.starts, args.ends)
         if args.shape:
-            function.reshape(dict(_named_shape(text, function) for text in args.shape))
+            shapes: dict[str, str] = {}
+            for name, shape in (_named_shape(text, function) for text in args.shape):
+                if shapes.setdefault(name, shape) != shape:
+                    raise IrcError(f"--shape gives {name} both {shapes[name]} and {shape}")
+            function.reshape(shapes)
     return function
 
 
@@ -125,6 +84,8 @@ def _named_shape(text: str, function: Function) -> tuple[str, str]:
     name = max(names, key=len, default=text.partition("[")[0])
     if name == text:
         raise IrcError(f"--shape {text} has no brackets; write it like 'x[1..8,seq:1..512]'")
+    if re.search(r"\]\s*[,; ].*\[", text[len(name) :]) and '"' not in text:
+        raise IrcError(f"--shape {text} has several shapes; give --shape once for each input")
     only = function.parameters[0].name if len(function.parameters) == 1 else ""
     return (name if names else name.rstrip(" :=") or only), text[len(name) :]
 
@@ -132,10 +93,10 @@ def _named_shape(text: str, function: Function) -> tuple[str, str]:
 def load_feed(path: str) -> dict[str, Array]:
     try:
         with open(path, "rb") as stream:
-            stored = np.load(stream)
-            if isinstance(stored, np.ndarray):
-                raise IrcError(f"{path}: it holds one unnamed array; save the inputs with numpy.savez")
-            return dict(stored)
+            if not zipfile.is_zipfile(stream):
+                raise IrcError(f"{path}: it is not a .npz file; save the inputs by name with numpy.savez")
+            stream.seek(0)
+            return dict(np.load(stream))
     except OSError as error:
         raise IrcError(f"{path}: {error.strerror or error}") from None
     except IrcError:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import irc
 from irc.backends import Executable
-from irc.cli.common import note
+from irc.cli.console import note, show
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.debug.compare import difference
@@ -33,10 +33,10 @@ def compare(
         return fault is not None
 
     if not fails(function, feed):
-        print(f"the backends agree within {tolerance} of each output's largest magnitude")
+        show(f"the backends agree within {tolerance} of each output's largest magnitude")
         return True
     node = first_failing_node(function, feed, fails)
-    print(f"the backends part at {node!r}\n  {faults[-1]}")
+    show(f"the backends part at {node!r}\n  {faults[-1]}")
     if args.reduce:
         small = reduce(function, feed, fails)
         irc.save(small, args.reduce)

@@ -6,11 +6,14 @@ import dataclasses
 import gc
 import inspect
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import irc
-from irc.cli.common import load_model, load_plugins, new_parser, note, progress, run_command
+from irc.cli.common import amount, check_side_file, load_model, new_parser
+from irc.cli.console import note, progress, run_command, show
+from irc.cli.plugins import load_plugins
 from irc.core.errors import IrcError, located, unknown_name
 from irc.core.function import Function
 from irc.core.node import Node
@@ -45,14 +48,16 @@ def _parser() -> argparse.ArgumentParser:
     add("-p", "--passes", metavar="PASS,PASS:OPTION=VALUE", help="run these passes instead")
     add = group.add_argument
     add("--disable", action="append", default=[], metavar="NAME,NAME", help="switch off passes or rules")
-    add(
-        "--fold-budget", type=int, default=ConstantFolding.budget, metavar="BYTES", help="what a fold may add"
-    )
+    add("--fold-budget", type=amount(int), metavar="BYTES", help="what a fold may add")
     add("--list-passes", action="store_true", help="list the passes, their options and their rules")
     add = parser.add_argument_group("checking").add_argument
     add("--verify", action="store_true", help="compare results before and after, and blame a difference")
     add("--input", action="append", default=[], metavar="FEED.npz", help="verify on these inputs")
-    add("--tolerance", type=float, help="the difference allowed, as a share of an output's largest magnitude")
+    add(
+        "--tolerance",
+        type=amount(float),
+        help="the difference allowed, as a share of an output's largest magnitude",
+    )
     add("--reduce", metavar="FILE.irc", help="verify, and write a small model that shows the same fault")
     add("--validate", action="store_true", help="validate every node after each pass")
     add = parser.add_argument_group("looking inside").add_argument
@@ -77,33 +82,46 @@ class Optimizer:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args, plugins = args, load_plugins(args.plugin)
-        self._steps: Sequence[Step] = pipeline(args.level, fold_budget=args.fold_budget, extra=plugins)
+        budget = ConstantFolding.budget if args.fold_budget is None else args.fold_budget
+        self._steps: Sequence[Step] = pipeline(args.level, fold_budget=budget, extra=plugins)
         if args.passes is not None:
-            self._steps = [name for name in args.passes.split(",") if name.strip()]
+            if args.fold_budget is not None:
+                raise IrcError(f"with -p, give the budget as constant-folding:budget={budget}")
+            self._steps = _listed(args.passes)
+        self._plugins = plugins
         for name in args.print_after:
             if name != "all" and name not in PASSES:
                 raise unknown_name("pass", name, PASSES)
-        self.misses: dict[str, dict[str, str]] = {rule: {} for rule in args.explain_rule}
-        self._manager(watched=args.explain_rule)  # It refuses unknown names before the model is read.
+        patterned = [rule.name for kind in PASSES.values() for rule in kind.rules]
+        for name in args.explain_rule:
+            if name not in patterned:
+                rules = [rule.name for rule in PASSES[name].rules] if name in PASSES else []
+                raise unknown_name("rule with a pattern called", name, rules or patterned)
+        self.misses: dict[str, dict[Node, str]] = {rule: {} for rule in args.explain_rule}
+        self._manager()  # It refuses unknown names before the model is read.
 
     def _manager(
         self, after_pass: Callable[[Pass, Function], None] | None = None, **switches: object
     ) -> Manager:
-        disabled = [name.strip() for names in self._args.disable for name in names.split(",")]
+        disabled = _listed(",".join(self._args.disable))
         rewriter = Rewriter(self._args.level >= 2, disabled, **switches)  # type: ignore[arg-type]
         return Manager(self._steps, validate=self._args.validate, rewriter=rewriter, after_pass=after_pass)
 
     def run(self, function: Function) -> Report:
         def record(rule: str, node: Node, reason: str) -> None:
-            self.misses[rule][f"{node!r}"] = reason
+            self.misses[rule][node] = reason
 
         def after_pass(step: Pass, function: Function) -> None:
             advance(step.name)
             if {step.name, "all"} & set(self._args.print_after):
-                note(f"// after {step.name}\n{_text(function)}")
+                note(f"// after {step.name}\n{function}")
 
         with progress("optimizing") as advance:
-            return self._manager(after_pass, watched=self._args.explain_rule, on_miss=record).run(function)
+            report = self._manager(after_pass, watched=self._args.explain_rule, on_miss=record).run(function)
+        for name in dict.fromkeys([*self._args.print_after, *(step.name for step in self._plugins)]):
+            if name not in ("all", *report.seconds, *_listed(",".join(self._args.disable))):
+                warnings.warn(f"the pass {name} did not run; -p {name} runs it", stacklevel=1)
+        return report
 
     def replay(
         self, function: Function, limit: int | None, announce: Callable[[str, Node], None] | None
@@ -111,25 +129,26 @@ class Optimizer:
         self._manager(limit=limit, on_rewrite=announce).run(function)
 
 
-def _text(function: Function) -> str:
-    from irc.formats.text import to_text
-
-    return to_text(function)
+def _listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
 
 
 def _optimize(args: argparse.Namespace) -> int:
     optimizer = Optimizer(args)
     if args.list_passes:
-        print(_pass_list())
+        show(_pass_list())
         return 0
     if args.model is None:
         raise IrcError("name a model to read; see --help")
     given = {"opset": args.opset, "external_data": args.external_data, "around": args.around}
     options = {name: value for name, value in given.items() if value is not None}
-    if args.output or options:
-        check_writable(Path(args.output or "stdout.irc"), options)
+    if args.output is not None:
+        check_writable(Path(args.output), options)
+    elif options:
+        raise IrcError(f"--{next(iter(options)).replace('_', '-')} needs a file to write; name it with -o")
+    check_side_file("--reduce", args.reduce, ".irc", args.model, args.output)
     function = load_model(args.model, args)
-    verifies = args.verify or args.reduce or args.input
+    verifies = args.verify or args.reduce or args.input or args.tolerance is not None
     original = function.clone() if verifies or args.explain else function
     with located(args.model):
         report = optimizer.run(function)
@@ -142,7 +161,7 @@ def _optimize(args: argparse.Namespace) -> int:
     if args.output:
         irc.save(function, args.output, **options)
     if findings or not args.output:
-        print("\n\n".join(findings) or _text(function).rstrip("\n"))
+        show("\n\n".join(findings) or str(function).rstrip("\n"))
     if not args.quiet:
         note(report)
         defaults = sum(parameter.default is not None for parameter in function.parameters)
@@ -166,7 +185,7 @@ def _findings(
         except IrcError:
             found.append(explain(original, name) + "\nthe optimized model no longer has this value")
     for rule, misses in optimizer.misses.items():
-        rows = [f"  {node}: {reason}" for node, reason in misses.items()]
+        rows = [f"  {node!r}: {reason}" for node, reason in misses.items()]
         rest = [f"  and at {len(rows) - _MAX_MISSES} more nodes"] * (len(rows) > _MAX_MISSES)
         head = f"{rule} fired {report.rewrites[rule]} times, and did not at {len(rows)} nodes"
         found.append("\n".join([head, *rows[:_MAX_MISSES], *rest]))

@@ -12,7 +12,9 @@ import numpy as np
 
 import irc
 from irc.backends import Executable, Outputs
-from irc.cli.common import load_feed, load_model, load_plugins, new_parser, note, run_command
+from irc.cli.common import amount, check_side_file, load_feed, load_model, new_parser
+from irc.cli.console import note, run_command, show
+from irc.cli.plugins import load_plugins
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
@@ -28,7 +30,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = new_parser("irc-run", __doc__)
     parser.add_argument("model", help="a .onnx, .xml or .irc file")
     add = parser.add_argument_group("running").add_argument
-    add("--input", metavar="FEED.npz", help="arrays by input name; without it, inputs are generated")
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="FEED.npz",
+        help="arrays by input name; without it, inputs are generated",
+    )
     add("--output", metavar="FILE.npz", help="save the outputs by name")
     add("--backend", choices=("cpu", "interpreter"), default="cpu")
     add("--threads", type=int, metavar="N", help="by default, one for each core")
@@ -37,14 +45,32 @@ def _parser() -> argparse.ArgumentParser:
     add("--bench", action="store_true", help="time repeated calls")
     add("--profile", action="store_true", help="show each step's time")
     add("--compare", action="store_true", help="find the first value at which the two backends part")
-    add("--tolerance", type=float, help="the difference allowed, as a share of a value's largest magnitude")
+    add(
+        "--tolerance",
+        type=amount(float),
+        help="the difference allowed, as a share of a value's largest magnitude",
+    )
     add("--reduce", metavar="FILE.irc", help="compare, and write a small model that shows the same fault")
     return parser
 
 
+def _compares(args: argparse.Namespace) -> bool:
+    return bool(args.compare or args.reduce or args.tolerance is not None)
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    if len(args.input) > 1:
+        raise IrcError("give --input once, with all the arrays in one .npz file")
+    if args.backend == "interpreter" and (args.threads is not None or args.precision or _compares(args)):
+        raise IrcError("--threads, --precision, --compare, --tolerance and --reduce need --backend cpu")
+    check_side_file("--output", args.output, ".npz", *args.input)
+    check_side_file("--reduce", args.reduce, ".irc", args.model)
+
+
 def _run(args: argparse.Namespace) -> int:
+    _check_flags(args)
     plugins = load_plugins(args.plugin)
-    given = None if args.input is None else load_feed(args.input)
+    given = load_feed(args.input[0]) if args.input else None
     start = time.perf_counter()
     function = load_model(args.model, args)
     options = {"precision": args.precision} if args.precision else {}
@@ -59,12 +85,12 @@ def _run(args: argparse.Namespace) -> int:
         feed, outputs = _first_result(run, function, given)
         ready = time.perf_counter() - start
         for name, array in outputs.to_dict().items():
-            print(f"{name} : {_preview(array)}")
+            show(f"{name} : {_preview(array)}")
         if args.bench:
-            print(f"first result after {ready:.2f} s; {_bench(run, feed)}")
+            show(f"first result after {ready:.2f} s; {_bench(run, feed)}")
         if args.profile:
-            print(run.profile(feed))
-        if args.compare or args.reduce:
+            show(run.profile(feed))
+        if _compares(args):
             from irc.cli.comparison import compare
 
             if not compare(function, feed, build, args):

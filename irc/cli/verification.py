@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import irc
-from irc.cli.common import load_feed, note, progress
+from irc.cli.common import load_feed
+from irc.cli.console import note, progress
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.debug.inputs import Feed
@@ -30,8 +31,11 @@ def verify(
         known, stored = samples(original, [load_feed(path) for path in args.input]), result
         advance("ran the original")
         if args.output and Path(args.output).suffix.lower() not in (".dot", ".svg"):
-            irc.save(result, draft := Path(folder, Path(args.output).name), **options)
-            stored = irc.load(draft)
+            try:
+                irc.save(result, draft := Path(folder, Path(args.output).name), **options)
+                stored = irc.load(draft)
+            except IrcError as error:
+                raise IrcError(str(error).replace(str(draft), args.output)) from None
         advance("read the result back")
         found = first_fault(stored, known, tolerance)
     if found is None:

@@ -1,9 +1,9 @@
 """Builds any op from its type name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from irc.core.errors import IrcError
+from irc.core.errors import IrcError, expect
 from irc.core.node import Node
 from irc.core.output import Value
 from irc.core.registry import find_op
@@ -24,6 +24,7 @@ class OperationBuilder:
         return self._add(value, is_list=False)
 
     def add_input_list(self, values: Sequence[Value]) -> Self:
+        expect(values, Iterable, "an input list", "a list")
         return self._add(list(values), is_list=True)
 
     def set_attr(self, name: str, value: Any) -> Self:
@@ -31,6 +32,7 @@ class OperationBuilder:
         return self
 
     def add_control_input(self, node: Node) -> Self:
+        expect(node, Node, "a control input")
         self._unspent()._controls.append(node)
         return self
 

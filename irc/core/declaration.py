@@ -9,7 +9,7 @@ from typing import Any, ClassVar, dataclass_transform, get_origin
 
 import numpy as np
 
-from irc.core.element_type import ElementType, dynamic, f32, i64
+from irc.core.element_type import ElementType, dynamic, f32, i64, string
 from irc.core.errors import IrcError, ValidationError
 from irc.core.fields import REQUIRED, Attribute, InputField, hashable
 from irc.core.operators import Operators
@@ -131,7 +131,8 @@ def literal(value: Any, element_type: ElementType = dynamic) -> Output:
         array = np.array(value)
     except ValueError as error:
         raise IrcError(f"{value!r} is not a tensor: {error}") from None
-    if array.dtype == object:
+    is_text = array.dtype.kind in "SU"
+    if array.dtype.kind in "Oc" or (is_text and element_type not in (dynamic, string)):
         raise IrcError(f"{value!r} is neither a value of the graph nor an array of numbers")
     if element_type is dynamic:
         natural = f32 if array.dtype.kind == "f" else ElementType.of(array.dtype)

@@ -1,7 +1,9 @@
 """The errors that a user can cause."""
 
+import reprlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class IrcError(Exception):
@@ -37,12 +39,18 @@ def located(place: object) -> Iterator[None]:
         raise
 
 
+def expect(value: object, kind: Any, role: str, wanted: str = "") -> None:
+    """Refuse an argument of the wrong class, which would otherwise fail far from the mistake."""
+    if not isinstance(value, kind):
+        raise IrcError(f"{role} must be {wanted or f'a {kind.__name__}'}, not {reprlib.repr(value)}")
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> IrcError:
     """An error for a name that is not among `known`, which lists them or suggests the nearest."""
     import difflib
 
     names = list(known)
-    if close := difflib.get_close_matches(name, names, n=3):
+    if close := difflib.get_close_matches(str(name), names, n=3):
         return IrcError(f"there is no {kind} {name!r}; did you mean {' or '.join(close)}?")
     listed = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
     return IrcError(f"there is no {kind} {name!r}" + (f"; there are: {listed}" if names else ""))

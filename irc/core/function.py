@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from irc.core.declaration import as_outputs
-from irc.core.errors import IrcError, UnsupportedError, ValidationError, located, unknown_name
+from irc.core.errors import IrcError, UnsupportedError, ValidationError, expect, located, unknown_name
 from irc.core.graph import Graph, post_order
 from irc.core.interface import reshaped, unify_symbols
 from irc.core.node import Node
@@ -38,12 +38,16 @@ class Function(Graph):
         name: str = "main",
         sinks: Sequence[Node] = (),
     ) -> None:
+        expect(results, Iterable, "the results of a Function", "a list or a dict")
+        expect(parameters, Iterable, "the parameters of a Function", "a list")
         super().__init__()
         self.name = name
         self.metadata: dict[str, Any] = {}
         self.arguments: Sequence[Descriptor] | None = None
         """In a body: what `specialize` was last given."""
         self.parameters, self.sinks = list(parameters), list(sinks)
+        for parameter in self.parameters:
+            expect(parameter, Parameter, "each of a Function's parameters")
         if isinstance(results, Mapping):
             self.results = [Result(value, name=label) for label, value in results.items()]
         else:
@@ -87,6 +91,7 @@ class Function(Graph):
 
     def value(self, name: str) -> Output:
         """The value with this tensor name or, failing that, the first output of the node so named."""
+        expect(name, str, "a value's name")
         nodes = self.ordered_ops()
         found = {
             n.name: n.inputs[0] if isinstance(n, Result) else n.outputs[0]
@@ -131,6 +136,7 @@ class Function(Graph):
 
     def replace(self, old: Output | Node, new: Value) -> None:
         """Make everything that reads `old` read `new`. Detached nodes in `new` may read `old`."""
+        expect(old, Output | Node, "what is replaced", "a value, such as function.value(name)")
         old, new = as_outputs([old, new], [True, True])
         if old.node.function is not self:
             raise IrcError(f"{old} is not a value of the Function {self.name}")
@@ -168,10 +174,12 @@ class Function(Graph):
 
     def reshape(self, shapes: Mapping[str, ShapeLike]) -> None:
         """Give inputs new shapes. Other inputs follow where they share a dimension's name."""
+        expect(shapes, Mapping, "the argument of reshape", "a dict from input names to shapes")
         wanted = {}
         for name, shape in shapes.items():
             parameter = self.parameter(name)
             with located(f"input {name}"):
+                expect(shape, Iterable, "a shape", "a list or a string")
                 wanted[self.parameters.index(parameter)] = as_shape(shape)
         nodes = [n for part in self.functions() for n in part.ordered_ops()]
         ranks = {v: v.rank for n in nodes for v in n.outputs} if self.metadata.get(FIXED_RANKS) else {}
@@ -235,15 +243,19 @@ class Function(Graph):
         return clone
 
     def cut(self, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Function:
-        """A copy of the part between named values. By default it ends where this Function does."""
+        """A copy of the part between named values. By default it ends where this Function does.
+
+        The Assigns of the variables that the part reads stay, with all that they need.
+        """
         from irc.core.surgery import cut
 
-        return cut(self, inputs, outputs)
+        return cut(self, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
 
     def join(self, other: Function, links: Mapping[str, str]) -> Function:
         """A copy of both, where each input of `other` in `links` reads the named output of this one.
 
         Other inputs with the same name become one. The outputs that are not linked remain.
+        Each side keeps its own state: variables of `other` are renamed where names clash.
         """
         from irc.core.surgery import joined
 

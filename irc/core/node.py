@@ -67,7 +67,7 @@ class Node(Declared):
 
     def validate_and_infer_types(self) -> None:
         """Check the inputs and attributes, and call `set_output_type` for each output."""
-        raise NotImplementedError
+        raise UnsupportedError(f"the op {type(self).__name__} must define validate_and_infer_types")
 
     def compute(self, *inputs: Any, **_: Any) -> Any:
         """The reference kernel. It gets an array, None or a list of arrays for each input field,
@@ -368,7 +368,10 @@ class Node(Declared):
     def __repr__(self) -> str:
         kind = self.type_info.name if hasattr(self, "type_info") else type(self).__name__
         name = self.name or next(iter(source_names(vars(self).get("provenance", ""))), "")
-        return f'node "{name}" ({kind})' if name else f"node ({kind})"
+        if name:
+            return f'node "{name}" ({kind})'
+        labels = [label for output in vars(self).get("outputs", ()) for label in output.names]
+        return f"node %{labels[0]} ({kind})" if labels else f"node ({kind})"
 
     def __reduce__(self) -> Any:
         if self.function is None:

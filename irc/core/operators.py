@@ -61,6 +61,9 @@ class Operators:
     def __neg__(self) -> Output:
         return build("Negative", self).output()
 
+    def __pos__(self) -> Output:
+        return self.output()
+
     def __abs__(self) -> Output:
         return build("Abs", self).output()
 

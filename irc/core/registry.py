@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from irc.core.errors import IrcError, unknown_name
+from irc.core.errors import IrcError, expect, unknown_name
 
 if TYPE_CHECKING:
     from irc.core.node import Node
@@ -28,8 +28,11 @@ _CLASSES: dict[str, dict[int, type[Node]]] = {}
 
 def op(name: str, version: int = 0) -> Callable[[NodeClass], NodeClass]:
     """Register a Node subclass, so that builders, readers and opsets find it."""
+    expect(name, str, "the argument of op", 'a name, as in @irc.op("Blend")')
 
     def register(kind: NodeClass) -> NodeClass:
+        if not hasattr(kind, "input_fields"):
+            raise IrcError(f"the op {name} must be a subclass of irc.Node or irc.Composite")
         taken = _CLASSES.setdefault(name, {}).get(version)
         if taken and (taken.__module__, taken.__qualname__) != (kind.__module__, kind.__qualname__):
             raise IrcError(f"{taken.type_info} is already defined in {taken.__module__}")

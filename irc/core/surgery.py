@@ -1,7 +1,7 @@
 """New Functions from parts of others. The originals stay as they are, and weights are shared."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from irc.core.errors import IrcError, unknown_name
 from irc.core.function import Function
@@ -39,16 +39,57 @@ def standing_for(value: Output, name: str) -> Parameter:
     return Parameter(value.element_type, shape, name=name)
 
 
+def _stateful(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Those of `nodes`, and of the nodes in their bodies, that read or write a variable."""
+    for node in nodes:
+        if "variable_id" in node.attribute_fields:
+            yield node
+        for body in node.bodies:
+            yield from _stateful(body.ordered_ops())
+
+
+def _variables(nodes: Iterable[Node]) -> set[str]:
+    return {node.attributes["variable_id"] for node in _stateful(nodes)}
+
+
+def _with_state(
+    function: Function, outputs: Sequence[Output], given: Mapping[Output, Output]
+) -> tuple[dict[Output, Output], list[Node]]:
+    """Twins for `outputs`, and the twins of the sinks that update the variables they depend on."""
+    sinks: list[Node] = []
+    while True:
+        twins = copied([*(value.node for value in outputs if value not in given), *sinks], given)
+        read = _variables(value.node for value in twins.values()) if function.sinks else set()
+        wanted = [sink for sink in function.sinks if _variables([sink]) & read]
+        if wanted == sinks:
+            return twins, [twins[sink.outputs[0]].node for sink in sinks]
+        sinks = wanted
+
+
+def _with_own_variables(function: Function, taken: set[str]) -> Function:
+    """The Function or, if it has variables with names in `taken`, a copy in which they have others."""
+    own = _variables(function.ordered_ops())
+    if not own & taken:
+        return function
+    suffix, function = "_", function.clone()
+    while {name + suffix for name in own & taken} & (own | taken):
+        suffix += "_"
+    for node in _stateful(function.ordered_ops()):
+        if node.attributes["variable_id"] in taken:
+            vars(node)["variable_id"] += suffix
+    return function
+
+
 def extracted(
     function: Function, inputs: Mapping[Output, Parameter], outputs: Mapping[str, Output]
 ) -> Function:
     """The part that computes `outputs`, with new Parameters for `inputs` and the old ones it still needs."""
     given = {value: parameter.output() for value, parameter in inputs.items()}
-    twins = copied([value.node for value in outputs.values() if value not in given], given)
-    needed = set(post_order(twins[value].node for value in outputs.values()))
+    twins, sinks = _with_state(function, list(outputs.values()), given)
+    needed = set(post_order([*(twins[value].node for value in outputs.values()), *sinks]))
     old = [twins[p.output()].node for p in function.parameters if p.output() in twins.keys() - given.keys()]
     parameters = [p for p in (*old, *inputs.values()) if p in needed and isinstance(p, Parameter)]
-    part = Function({name: twins[value] for name, value in outputs.items()}, parameters, function.name)
+    part = Function({name: twins[value] for name, value in outputs.items()}, parameters, function.name, sinks)
     part.metadata = copy.deepcopy(function.metadata)
     return part
 
@@ -67,6 +108,7 @@ def joined(first: Function, second: Function, links: Mapping[str, str]) -> Funct
     for name in links.values():
         if name not in results:
             raise unknown_name("output", name, results)
+    second = _with_own_variables(second, _variables(first.ordered_ops()))
     ends = [r for r in first.results if r.name not in links.values()]
     twins = copied([*first.parameters, *first.results, *first.sinks], {})
     inputs = {p.name: twins[p.output()] for p in first.parameters}

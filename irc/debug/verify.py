@@ -1,6 +1,7 @@
 """Checks that a transformation kept a model's results, and finds the rewrite that did not."""
 
 import bisect
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,8 @@ class Sample:
 
     feed: Feed
     expected: Outputs
+    again: Outputs | None = None
+    """What a model with state gives for the same feed on its second call."""
 
     def __str__(self) -> str:
         return ", ".join(f"{name}{list(array.shape)}" for name, array in self.feed.items()) or "no inputs"
@@ -32,10 +35,14 @@ class Sample:
     def fault(self, function: Function, tolerance: float) -> str | None:
         """How `function` departs from the original on this feed, if it does."""
         try:
-            got = Interpreter(repeatable(function))(self.feed)
+            run = Interpreter(repeatable(function))
+            fault = difference(run(self.feed), self.expected, tolerance, self.expected.names)
+            if fault is None and self.again is not None:
+                later = difference(run(self.feed), self.again, tolerance, self.again.names)
+                return later and f"on the second call, {later}"
         except IrcError as error:
             return f"it fails: {error}"
-        return difference(got, self.expected, tolerance, self.expected.names)
+        return fault
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,11 @@ def samples(function: Function, feeds: Sequence[Feed] = ()) -> list[Sample]:
     for feed in feeds or candidate_feeds(function):
         run.reset_state()
         try:
-            found.append(Sample(feed, run(feed)))
+            first, again = run(feed), None
+            if function.sinks:
+                with contextlib.suppress(IrcError):  # The new state may need a feed of another size.
+                    again = run(feed)
+            found.append(Sample(feed, first, again))
         except IrcError as error:
             if feeds:
                 raise

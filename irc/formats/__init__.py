@@ -10,8 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from irc.core.errors import IrcError, located
+from irc.core.errors import IrcError, expect, located
 from irc.core.function import Function
+from irc.formats.files import check_target
 
 _READERS = {".onnx": "onnx.reader", ".xml": "openvino", ".irc": "text"}
 _WRITERS = {".onnx": "onnx.writer", ".xml": "openvino", ".irc": "text", ".dot": "dot", ".svg": "dot"}
@@ -20,6 +21,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 def load(path: str | os.PathLike[str], **options: Any) -> Function:
     """Read a `.onnx`, `.xml` or `.irc` file."""
+    expect(path, str | os.PathLike, "the argument of load", "a file's path")
     path = Path(path)
     read = _handler(path, _READERS, "read", options)
     try:
@@ -36,6 +38,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> Function:
 
 def save(function: Function, path: str | os.PathLike[str], **options: Any) -> None:
     """Write a `.onnx`, `.xml`, `.irc`, `.dot` or `.svg` file. On any error the old file stays."""
+    expect(function, Function, "the first argument of save")
     path = Path(path)
     write = _handler(path, _WRITERS, "write", options)
     with located(path):
@@ -48,8 +51,7 @@ def save(function: Function, path: str | os.PathLike[str], **options: Any) -> No
 def check_writable(path: Path, options: dict[str, Any]) -> None:
     """Raise now the errors that `save` would raise for the name and the options alone."""
     _handler(path, _WRITERS, "write", options)
-    if not path.absolute().parent.is_dir():
-        raise IrcError(f"{path}: the folder {path.parent} does not exist")
+    check_target(path)
 
 
 def _handler(path: Path, modules: dict[str, str], verb: str, options: dict[str, Any]) -> Callable[..., Any]:

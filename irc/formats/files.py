@@ -7,6 +7,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from irc.core.errors import IrcError
+
+
+def check_target(path: Path) -> None:
+    """Refuse, ahead of long work, a path at which no file can be made."""
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise IrcError(f"{path}: the folder {path.parent} does not exist")
+    if os.path.isdir(path):
+        raise IrcError(f"{path}: cannot write: it is a folder")
+    if not os.access(folder, os.W_OK):
+        raise IrcError(f"{path}: cannot write in the folder {folder}")
+
 
 @contextmanager
 def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:

@@ -62,6 +62,10 @@ class Rewriter:
     counts: Counter[str] = field(default_factory=Counter)
     total: int = 0
 
+    def __post_init__(self) -> None:
+        if isinstance(self.disabled, str):
+            self.disabled = [self.disabled]
+
     def allows(self, name: str) -> bool:
         return name not in self.disabled and (self.limit is None or self.total < self.limit)
 
@@ -78,7 +82,7 @@ class Rewriter:
     def replace(self, name: str, old: Node | Output, new: Any) -> list[Node] | None:
         """Replace a node or one value. Return the nodes that joined, or None if nothing was done."""
         node, olds = (old, old.outputs) if isinstance(old, Node) else (old.node, [old])
-        news = _as_values(olds, new)
+        news = _as_values(name, olds, new)
         function = node.function
         if function is None or news == olds:
             return None
@@ -87,7 +91,7 @@ class Rewriter:
 
     def replace_all(self, name: str, node: Node, edits: Mapping[Output, Any]) -> list[Node] | None:
         """Replace several values as one rewrite at `node`. Return the nodes that joined and their users."""
-        pairs = _checked(name, ((old, _as_values([old], new)[0]) for old, new in edits.items()))
+        pairs = _checked(name, ((old, _as_values(name, [old], new)[0]) for old, new in edits.items()))
         function = node.function
         if function is None or all(old is new for old, new in pairs) or not self.begin(name, node):
             return None
@@ -152,11 +156,14 @@ def _checked(name: str, pairs: Iterable[tuple[Output, Output]]) -> list[tuple[Ou
     return listed
 
 
-def _as_values(olds: Sequence[Output], new: Any) -> list[Output]:
+def _as_values(name: str, olds: Sequence[Output], new: Any) -> list[Output]:
     if isinstance(new, Node):
         new = new.outputs
     elif not (isinstance(new, list | tuple) and any(isinstance(item, Operators) for item in new)):
         new = [new]
     if len(new) != len(olds):
-        raise IrcError(f"{olds[0].node!r}: {len(new)} values cannot replace {len(olds)}")
-    return [as_outputs([old, item], [True, True])[1] for old, item in zip(olds, new, strict=True)]
+        raise IrcError(f"{olds[0].node!r}: the rule {name} gives {len(new)} values for {len(olds)}")
+    try:
+        return [as_outputs([old, item], [True, True])[1] for old, item in zip(olds, new, strict=True)]
+    except IrcError as error:
+        raise error.located(f"{olds[0].node!r}: the result of the rule {name}") from None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from irc.core.errors import expect
 from irc.core.node import Node
 from irc.core.output import Output
 
@@ -23,6 +24,10 @@ class Pattern:
     def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
         """Could a value with this outline fit, if its node's first inputs have the given ones?"""
         return True
+
+    def names(self) -> set[str]:
+        """The names that every match binds."""
+        return {vars(self).get("name", "_")} - {"_"}
 
 
 PatternLike = Pattern | str
@@ -71,6 +76,9 @@ class _Either(Pattern):
     def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
         return any(option.admits(kind, is_known, inputs) for option in self.options)
 
+    def names(self) -> set[str]:
+        return set.intersection(*(option.names() for option in self.options)) if self.options else set()
+
 
 @dataclass(frozen=True)
 class _Match(Pattern):
@@ -111,8 +119,12 @@ class _Match(Pattern):
         orders = (inputs, inputs[::-1]) if kind.is_commutative else (inputs,)
         return any(all(p.admits(*v) for p, v in zip(self.inputs, order, strict=False)) for order in orders)
 
+    def names(self) -> set[str]:
+        return super().names().union(*(pattern.names() for pattern in self.inputs))
+
 
 def _pattern(spec: PatternLike) -> Pattern:
+    expect(spec, PatternLike, "a part of a pattern", "a name, or come from match, const or either")
     return _Any(spec) if isinstance(spec, str) else spec
 
 
@@ -124,6 +136,8 @@ def match(
     `name` binds the node. With `only_use`, nothing else may read the matched value.
     """
     kinds = kind if isinstance(kind, tuple) else (kind,)
+    for each in kinds:
+        expect(each, type, "what match looks for", "an op class, such as ops.Relu")
     return _Match(kinds, tuple(map(_pattern, inputs)), name, only_use)
 
 

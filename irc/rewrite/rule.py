@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from irc.core.errors import IrcError, expect
 from irc.core.node import Node
 from irc.core.output import Output, Value
 from irc.rewrite.pattern import Miss, Pattern
@@ -29,7 +30,13 @@ class Rule:
         self.pattern, self.body, self.changes_rounding = pattern, body, changes_rounding
         self.name = body.__name__
         self.__doc__ = body.__doc__
-        self._parameters = tuple(inspect.signature(body).parameters)
+        parameters = inspect.signature(body).parameters
+        self._parameters = tuple(parameters)
+        bound = pattern.names() | {"node"}
+        for name, parameter in parameters.items():
+            if name not in bound and parameter.default is parameter.empty:
+                names = ", ".join(sorted(bound))
+                raise IrcError(f"the rule {self.name} takes {name}, but its pattern binds only {names}")
 
     def propose(self, node: Node, miss: Miss = None) -> Replacement:
         """The first replacement that the rule offers for `node`, or its last refusal."""
@@ -51,4 +58,5 @@ def rule(pattern: Pattern, *, changes_rounding: bool = False) -> Callable[[Calla
     The function builds detached nodes and changes nothing. It returns the replacement, or a
     `Decline` with the reason. A rule that `changes_rounding` runs only from -O2.
     """
+    expect(pattern, Pattern, "the argument of rule", 'a pattern, as in @rule(match(ops.Relu, "x"))')
     return lambda body: Rule(pattern, body, changes_rounding)

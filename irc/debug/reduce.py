@@ -55,6 +55,11 @@ class _Case:
     def outputs(self) -> list[Output]:
         return [result.value for result in self.function.results]
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """A part may be no smaller than the whole, since it keeps the updates of the state it reads."""
+        return len(self.nodes), len(self.outputs)
+
     def live_after(self, count: int) -> list[Output]:
         """What the rest of the model needs from its first `count` nodes."""
         early = set(self.nodes[:count])
@@ -103,7 +108,7 @@ def first_failing_node(function: Function, feed: Feed, fails: Fails) -> Node | N
 def reduce(function: Function, feed: Feed, fails: Fails) -> Function:
     """A small part of `function` that still fails. Its inputs default to the values that show it."""
     case = _Case(repeatable(function).clone(), feed, fails)
-    while (smaller := case.smaller()) is not None:
+    while (smaller := case.smaller()) is not None and smaller.size < case.size:
         case = smaller
     for parameter in case.function.parameters:
         if parameter.name in case.feed:

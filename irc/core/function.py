@@ -179,7 +179,7 @@ class Function(Graph):
         for name, shape in shapes.items():
             parameter = self.parameter(name)
             with located(f"input {name}"):
-                expect(shape, Iterable, "a shape", "a list or a string")
+                expect(shape, Iterable | None, "a shape", "a list or a string")
                 wanted[self.parameters.index(parameter)] = as_shape(shape)
         nodes = [n for part in self.functions() for n in part.ordered_ops()]
         ranks = {v: v.rank for n in nodes for v in n.outputs} if self.metadata.get(FIXED_RANKS) else {}

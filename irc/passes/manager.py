@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from irc.core.errors import IrcError, unknown_name
+from irc.core.errors import IrcError, expect, unknown_name
 from irc.core.function import Function
 from irc.core.memory import without_collection
 from irc.core.terminals import Constant, Parameter, Result
@@ -80,6 +80,7 @@ class Manager:
     @without_collection()
     def run(self, function: Function) -> Report:
         """Transform `function` in place."""
+        expect(function, Function, "what is transformed")
         report = Report(count_ops(function), rewrites=self.rewriter.counts)
         self._run_steps(self.steps, function, report, {})
         report.after = count_ops(function)
@@ -128,6 +129,9 @@ class Manager:
 
 
 def _parsed(steps: Iterable[Step]) -> list[Step]:
+    steps = steps.split(",") if isinstance(steps, str) else list(steps)
+    for step in steps:
+        expect(step, Step, "each step", "a pass's name, or an instance such as ConstantFolding()")
     return [
         parse_pass(step) if isinstance(step, str)
         else FixedPoint(_parsed(step.passes), step.max_rounds) if isinstance(step, FixedPoint)

@@ -51,3 +51,11 @@ def test_one_item_stands_for_a_list_of_one(function):
     irc.optimize(function, disable="cse")
     outputs = irc.compile(function, "interpreter")(irc.HostTensor(np.float32([-1, 2])))
     assert "y" in outputs and "z" not in outputs and outputs["y"].tolist() == [0, 2]
+
+
+def test_passes_are_instances_or_names():
+    assert len(irc.passes.Manager("cse,no-ops").steps) == 2
+    with pytest.raises(irc.IrcError, match="instance"):
+        irc.passes.Manager([irc.passes.ConstantFolding])
+    with pytest.raises(irc.IrcError, match="Function"):
+        irc.optimize("model.onnx")

@@ -171,6 +171,8 @@ def pad_into_window(node: ops.Convolution | ops.AvgPool, pad: ops.Pad, x: Output
         return Decline("the average leaves its own padding out, or rounds its size up")
     if any(max(sides) >= size for size, *sides in zip(node.kernel, before, after, strict=True)):
         return Decline("a window would hold only padding")
+    if any(x.partial_shape[-1 - axis].min == 0 for axis in range(len(before))):
+        return Decline("the input may be empty, which runtimes refuse to pool")
     return rewired(node, 0, x, pads_begin=before, pads_end=after, auto_pad="explicit", exclude_pad=False)
 
 

@@ -206,3 +206,7 @@ def test_a_first_state_of_zeros_is_left_out(state, expected):
     model, feed = to_model(from_proto(source)), {"x": floats(3, 2, 1)}
     assert " ".join(op_types(model)) == expected
     assert_same(run(model, feed), run(source, feed))
+
+
+def test_a_normalization_of_nothing_gets_no_empty_scale():
+    assert "LayerNormalization" not in checked(lambda x: ops.MVN(x, [-1], eps=0.01), [2, 0])

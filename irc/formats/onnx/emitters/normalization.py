@@ -133,7 +133,8 @@ def mean_variance(g: Builder, node: ops.MVN) -> Emitted:
         return None
     axes, kind = sorted(axis % x.rank for axis in axes), x.element_type.dtype
     is_last = axes == list(range(axes[0], x.rank))
-    if is_last and g.opset >= 17 and (sizes := PartialShape(shape[axes[0] :])).is_static:
+    sizes = PartialShape(shape[axes[0] :])
+    if is_last and g.opset >= 17 and sizes.is_static and sizes.size != 0:
         return ops.LayerNormalization(x, np.ones(sizes.to_shape(), kind), axis=-len(axes), epsilon=node.eps)
     if is_last and axes[0] == 2 and x.rank > 3 and shape[1].is_static and x.element_type is not et.f64:
         ones = np.ones(int(shape[1]), kind)

@@ -82,7 +82,7 @@ class PartialShape:
         self._dims = () if spec is None else tuple(map(dimension, spec))
         self.rank = None if spec is None else len(self._dims)
         self.is_static = spec is not None and all([size.is_static for size in self._dims])
-        self.is_named = self.is_static or all([n.expression is not None and n.min >= 0 for n in self._dims])
+        self.is_named = all([n.expression is not None and n.min >= 0 for n in self._dims])
         """Whether each size has an expression and cannot be negative, as in the type of a value."""
         if len(self._dims) > MAX_RANK:
             raise IrcError(f"a rank of {self.rank} is past the limit of {MAX_RANK}")

@@ -165,3 +165,8 @@ def test_host_tensors_split_and_concat_exactly():
 def test_importing_irc_loads_no_heavy_library():
     code = "import irc, sys; print(*{'onnx', 'ml_dtypes', 'llvmlite', 'networkx'} & sys.modules.keys())"
     assert not subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
+def test_a_negative_size_is_refused():
+    with pytest.raises(irc.ValidationError, match="negative size"):
+        ops.VariadicSplit(ops.Parameter(irc.f32, [2]), 0, [-1, 2, 1])

@@ -187,6 +187,9 @@ def check_onnx(trial: Trial) -> None:
 
 
 def check_onnxruntime(trial: Trial) -> None:
+    products = [node for node in all_nodes(trial.subject) if isinstance(node, irc.ops.Einsum)]
+    if any(value.partial_shape[0].min == 0 for node in products for value in node.inputs):
+        raise Skip("onnxruntime's Einsum dies of a division by zero on an empty batch")
     try:
         session = peer.session(trial.model)
     except peer.Lacking as error:

@@ -32,6 +32,9 @@ class Declared(Operators):
     input_fields: ClassVar[dict[str, InputField]] = {}
     attribute_fields: ClassVar[dict[str, Attribute]] = {}
     _field_names: ClassVar[tuple[str, ...]] = ()
+    _defaults: ClassVar[dict[str, Any]] = {}
+    _plain_inputs: ClassVar[int | None] = None
+    """How many Outputs make a whole call, which then needs no check. None if they never do."""
 
     def __init_subclass__(cls, kw_only: bool = False) -> None:
         inputs: dict[str, type[InputField]] = {}
@@ -48,6 +51,11 @@ class Declared(Operators):
         cls.input_fields = {name: kind(name, i) for i, (name, kind) in enumerate(inputs.items())}
         cls.attribute_fields = attributes
         cls._field_names = (*inputs, *attributes)
+        cls._defaults = {name: field.default for name, field in attributes.items()}
+        needs_more = any(kind.is_list for kind in inputs.values()) or any(
+            default is REQUIRED for default in cls._defaults.values()
+        )
+        cls._plain_inputs = None if needs_more else len(inputs)
         for name, field in (cls.input_fields | attributes).items():
             setattr(cls, name, field)
 
@@ -69,6 +77,10 @@ class Declared(Operators):
         self, positional: Sequence[Any], named: dict[str, Any]
     ) -> tuple[list[Output], tuple[int, ...]]:
         """Store the attributes. Return the inputs, and how many of them each field holds."""
+        if not named and len(positional) == self._plain_inputs and set(map(type, positional)) == {Output}:
+            if self._defaults:
+                self.__dict__.update(self._defaults)
+            return list(positional), (1,) * len(positional)
         if len(positional) > len(self._field_names):
             raise self._misuse(f"takes {', '.join(self._field_names)}, and no more")
         given = dict(zip(self._field_names, positional, strict=False))

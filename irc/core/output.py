@@ -121,7 +121,7 @@ class Output(Operators):
 
     def ints(self) -> list[int] | None:
         """The elements of a known constant, flattened, such as axes or a permutation."""
-        return None if self.constant is None else [int(x) for x in self.constant.flat]
+        return None if self.constant is None else list(map(int, self.constant.ravel().tolist()))
 
     def bounds(self) -> SymInt:
         """What holds for every element of an integer or boolean tensor."""

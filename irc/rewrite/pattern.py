@@ -1,6 +1,6 @@
 """Patterns over the graph, which bind what they match to names."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ OUTLINED_INPUTS = 4
 
 
 class Pattern:
-    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> list[Bindings]:
         """Each way in which `value` fits, as `found` with more names."""
         raise NotImplementedError
 
@@ -34,20 +34,21 @@ PatternLike = Pattern | str
 """A string matches any value and binds its Output; "_" binds nothing."""
 
 
-def _named(name: str, item: Any, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+def _named(name: str, item: Any, found: Bindings, miss: Miss) -> list[Bindings]:
     if name == "_" or found.get(name) is item:
-        yield found
-    elif name not in found:
-        yield {**found, name: item}
-    elif miss:
+        return [found]
+    if name not in found:
+        return [{**found, name: item}]
+    if miss:
         miss(len(found), f"{name} is not the same value in both places")
+    return []
 
 
 @dataclass(frozen=True)
 class _Any(Pattern):
     name: str
 
-    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> list[Bindings]:
         return _named(self.name, value, found, miss)
 
 
@@ -55,11 +56,12 @@ class _Any(Pattern):
 class _Const(Pattern):
     name: str
 
-    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> list[Bindings]:
         if value.constant is not None:
-            yield from _named(self.name, value.constant, found, miss)
-        elif miss:
+            return _named(self.name, value.constant, found, miss)
+        if miss:
             miss(len(found), f"%{value.label} is not a constant")
+        return []
 
     def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
         return is_known
@@ -69,9 +71,8 @@ class _Const(Pattern):
 class _Either(Pattern):
     options: tuple[Pattern, ...]
 
-    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
-        for option in self.options:
-            yield from option.bind(value, found, miss)
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> list[Bindings]:
+        return [way for option in self.options for way in option.bind(value, found, miss)]
 
     def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
         return any(option.admits(kind, is_known, inputs) for option in self.options)
@@ -87,7 +88,7 @@ class _Match(Pattern):
     name: str
     only_use: bool
 
-    def bind(self, value: Output, found: Bindings, miss: Miss) -> Iterator[Bindings]:
+    def bind(self, value: Output, found: Bindings, miss: Miss) -> list[Bindings]:
         node = value.node
         if not isinstance(node, self.kinds) or len(node.inputs) < len(self.inputs):
             if miss:
@@ -96,20 +97,19 @@ class _Match(Pattern):
         elif self.only_use and len(value.uses) > 1:
             if miss:
                 miss(len(found) + 1, f"%{value.label} has other uses")
-        else:
-            for named in _named(self.name, node, found, miss):
-                yield from self._bind_inputs(node.inputs, 0, named, miss)
-                if node.is_commutative and self.inputs:
-                    yield from self._bind_inputs(node.inputs[::-1], 0, named, miss)
+        elif named := _named(self.name, node, found, miss):
+            ways = self._bind_inputs(node.inputs, named, miss)
+            if node.is_commutative and self.inputs:
+                return ways + self._bind_inputs(node.inputs[::-1], named, miss)
+            return ways
+        return []
 
-    def _bind_inputs(
-        self, values: Sequence[Output], index: int, found: Bindings, miss: Miss
-    ) -> Iterator[Bindings]:
-        if index == len(self.inputs):
-            yield found
-        else:
-            for more in self.inputs[index].bind(values[index], found, miss):
-                yield from self._bind_inputs(values, index + 1, more, miss)
+    def _bind_inputs(self, values: Sequence[Output], ways: list[Bindings], miss: Miss) -> list[Bindings]:
+        for index, pattern in enumerate(self.inputs):
+            earlier, ways = ways, []
+            for found in earlier:
+                ways += pattern.bind(values[index], found, miss)
+        return ways
 
     def admits(self, kind: type[Node], is_known: bool, inputs: Sequence[Outline] | None = None) -> bool:
         if inputs is None or not issubclass(kind, self.kinds):

@@ -187,18 +187,20 @@ class Transpose(Movement):
     @property
     def permutation(self) -> list[int] | None:
         """The order, spelled out, where it is known."""
-        order, rank = self.order.ints(), self.data.rank
-        return order if order != [] else None if rank is None else list(range(rank))[::-1]
+        return _spelled_out(self.order.ints(), self.data.rank)
 
     def result_shape(self, shape: PartialShape) -> PartialShape:
-        self.known_ints(self.order)
-        order = self.permutation
+        order = _spelled_out(self.known_ints(self.order), shape.rank)
         if order is None:
             return PartialShape.of_rank(shape.rank)
         if sorted(order) != list(range(len(order))):
             self.fail(f"{order} is not a permutation")
-        shape = self.ranked(self.data, len(order))
-        return PartialShape([shape[axis] for axis in order])
+        sizes = self.ranked(self.data, len(order)).dims
+        return PartialShape([sizes[axis] for axis in order])
 
     def compute(self, data: Array, order: Array) -> Array:
         return data.transpose(order.tolist() or None)
+
+
+def _spelled_out(order: list[int] | None, rank: int | None) -> list[int] | None:
+    return order if order != [] else None if rank is None else list(range(rank))[::-1]

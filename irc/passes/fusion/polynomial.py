@@ -1,7 +1,6 @@
 """Reads arithmetic on scalar constants as a polynomial, so that a fusion accepts every way to write it."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 
 from irc import ops
@@ -23,7 +22,7 @@ _PRINTED = 4e-6  # Exporters write constants with as few as six digits.
 
 
 def monomial(*factors: Output) -> Monomial:
-    return frozenset(Counter(factors).items())
+    return frozenset([(factor, factors.count(factor)) for factor in factors])
 
 
 ONE = monomial()
@@ -71,7 +70,7 @@ def _product(a: Polynomial, b: Polynomial) -> Polynomial:
     result: Polynomial = {}
     for first, x in a.items():
         for second, y in b.items():
-            term = frozenset((Counter(dict(first)) + Counter(dict(second))).items())
+            term = monomial(*[factor for factor, power in (*first, *second) for _ in range(power)])
             result[term] = result.get(term, 0) + x * y
     return result
 

@@ -169,7 +169,8 @@ CASES = [
     (ops.QuantizeLinear, [X, [0.1, 0.2, 0.3]], {"output_type": irc.ElementType.of("i8")}, 11),
     (ops.DequantizeLinear, [BYTES, 0.5, BYTES[0, 0][...]], {}, 7),
     (ops.DynamicQuantizeLinear, [X], {}, 11),
-    (ops.MatMulInteger, [BYTES.view(np.uint8), BYTES.T.copy()], {}, 9),
+    # Seven bits, since without VNNI onnxruntime saturates each pair of u8 x i8 products at 16 bits.
+    (ops.MatMulInteger, [BYTES.view(np.uint8), BYTES.T >> 1], {}, 9),
     (ops.FakeQuantize, [X, -1.0, 1.0, 0.0, 4.0], {"levels": 5}, 11),
     (ops.Interpolate, [IMAGE, np.array([7, 3], np.int32), [3, 2]], {"mode": "linear"}, 11),
     (ops.Interpolate, [IMAGE, [3, 4], [2, 3]], {"mode": "bicubic_pillow", "pads_end": (0, 0, 1)}, 18),

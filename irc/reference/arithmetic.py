@@ -71,6 +71,8 @@ def floor_mod(a: Array, b: Array) -> Array:
 
 def power(a: Array, b: Array) -> Array:
     """A negative power of an integer rounds toward zero."""
+    if (is_root := b == 0.5).any():  # numpy may take a square root, which differs from pow at -0 and -inf.
+        a = np.where(is_root & ((a == 0) | np.isinf(a)), np.abs(a), a)
     if a.dtype.kind != "i":
         return np.asarray(np.power(a, b))
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))

@@ -1,5 +1,7 @@
 """The loop generator against the interpreter, over odd sizes, tails, broadcasts and empty tensors."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -160,3 +162,15 @@ def test_a_long_sum_keeps_its_precision():
 
 def test_a_reduction_along_rows_is_vectorised():
     assert "x float>" in irc.compile(graph(lambda x="f32[n, 64]": ops.ReduceMax(x, [1]))).describe("llvm")
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "cpu"])
+@pytest.mark.parametrize("kind", [irc.f32, irc.f64])
+@pytest.mark.parametrize("exponent", [0.0, 0.5, 1.0, 2.0, 3.0, 1.5, -0.5, -1.0, -2.0])
+def test_powers_of_zeros_and_infinities_are_those_of_c(backend, kind, exponent):
+    """Shortcuts for common exponents must not change them."""
+    bases = [math.inf, -math.inf, math.nan, *([0.0, -0.0] if exponent >= 0 else [])]
+    x = ops.Parameter(kind, "[n]", name="x")
+    run = irc.compile(irc.Function([ops.Power(x, exponent)], [x]), backend=backend)
+    [got] = run({"x": np.array(bases, kind.dtype)})
+    assert list(map(repr, got.tolist())) == [repr(math.pow(base, exponent)) for base in bases]

@@ -46,8 +46,8 @@ def _power(node: ops.Power, base: Term, exponent: Term) -> Term:
         return base if known == 1 else base * base if known == 2 else base * base * base
     if not base.type.is_float:
         raise Declined("an integer power")
-    if known == 0.5:
-        return base.apply("sqrt")
+    if known == 0.5:  # Unlike a square root, pow gives 0 for -0 and inf for -inf.
+        return (base > -math.inf).where(base, -base).apply("sqrt").apply("abs")
     return number(1, base.type) / base if known == -1 else base.apply("pow", exponent)
 
 

@@ -70,7 +70,10 @@ def _product(a: Polynomial, b: Polynomial) -> Polynomial:
     result: Polynomial = {}
     for first, x in a.items():
         for second, y in b.items():
-            term = monomial(*[factor for factor, power in (*first, *second) for _ in range(power)])
+            powers = dict(first)
+            for factor, power in second:
+                powers[factor] = powers.get(factor, 0) + power
+            term = frozenset(powers.items())
             result[term] = result.get(term, 0) + x * y
     return result
 

@@ -32,7 +32,6 @@ class Declared(Operators):
     input_fields: ClassVar[dict[str, InputField]] = {}
     attribute_fields: ClassVar[dict[str, Attribute]] = {}
     _field_names: ClassVar[tuple[str, ...]] = ()
-    _defaults: ClassVar[dict[str, Any]] = {}
     _plain_inputs: ClassVar[int | None] = None
     """How many Outputs make a whole call, which then needs no check. None if they never do."""
 
@@ -51,11 +50,9 @@ class Declared(Operators):
         cls.input_fields = {name: kind(name, i) for i, (name, kind) in enumerate(inputs.items())}
         cls.attribute_fields = attributes
         cls._field_names = (*inputs, *attributes)
-        cls._defaults = {name: field.default for name, field in attributes.items()}
-        needs_more = any(kind.is_list for kind in inputs.values()) or any(
-            default is REQUIRED for default in cls._defaults.values()
-        )
-        cls._plain_inputs = None if needs_more else len(inputs)
+        takes_list = any(kind.is_list for kind in inputs.values())
+        needs_attribute = any(field.default is REQUIRED for field in attributes.values())
+        cls._plain_inputs = None if takes_list or needs_attribute else len(inputs)
         for name, field in (cls.input_fields | attributes).items():
             setattr(cls, name, field)
 
@@ -78,8 +75,8 @@ class Declared(Operators):
     ) -> tuple[list[Output], tuple[int, ...]]:
         """Store the attributes. Return the inputs, and how many of them each field holds."""
         if not named and len(positional) == self._plain_inputs and set(map(type, positional)) == {Output}:
-            if self._defaults:
-                self.__dict__.update(self._defaults)
+            for name, field in self.attribute_fields.items():
+                self.__dict__[name] = field.default
             return list(positional), (1,) * len(positional)
         if len(positional) > len(self._field_names):
             raise self._misuse(f"takes {', '.join(self._field_names)}, and no more")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from irc.core.declaration import as_outputs
 from irc.core.evaluator import evaluate_outputs
 from irc.core.node import Node
-from irc.core.output import Descriptor, Output
+from irc.core.output import Descriptor, Output, Value
 from irc.core.shape import PartialShape
 from irc.core.symint import SymInt
 from irc.core.terminals import Constant
@@ -14,7 +14,13 @@ from irc.core.terminals import Constant
 
 def decomposed(node: Node) -> list[Output] | None:
     """What `node.decompose()` gives, as one detached Output for each of the node's outputs."""
-    parts = node.decompose()
+    return listed_outputs(node.decompose())
+
+
+def listed_outputs(parts: Value | Sequence[Value] | None) -> list[Output] | None:
+    """One Output for each value that `decompose` or `upgrade` gave. A node stands for all its outputs."""
+    if isinstance(parts, Node):
+        return list(parts.outputs)
     if parts is None:
         return None
     listed = parts if isinstance(parts, list | tuple) else [parts]

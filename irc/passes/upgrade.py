@@ -1,10 +1,12 @@
 """Passes that respell ops: as their newest versions, or as simpler ops."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from irc import ops
 from irc.core.composite import decomposed
 from irc.core.function import Function
+from irc.core.legalize import legalize
 from irc.core.node import Node
 from irc.core.registry import find_op
 from irc.passes.base import Pass
@@ -41,10 +43,9 @@ class Decompose(Pass):
 
     def run(self, function: Function, rewriter: Rewriter) -> None:
         chosen = self.only.split("+")
-        pending = function.ordered_ops()[::-1]
-        while pending:
-            node = pending.pop()
+
+        def stays(node: Node) -> bool:
             names = node.type_info.name, node.op_type if isinstance(node, ops.Call) else None
-            if node.function is function and (not self.only or any(name in chosen for name in names)):
-                parts = decomposed(node)
-                pending += (parts and rewriter.replace(self.name, node, parts)) or []
+            return bool(self.only) and not any(name in chosen for name in names)
+
+        legalize(function, stays, respell=decomposed, replace=partial(rewriter.replace, self.name))

@@ -1,9 +1,10 @@
 """The first stage: an optimized copy of the Function, in ops that the backend knows."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from irc.core.composite import decomposed
 from irc.core.function import Function
+from irc.core.legalize import legalize
 from irc.ops import Call
 from irc.passes import Manager, Pass, pipeline
 from irc.passes.upgrade import Upgrade
@@ -17,11 +18,8 @@ class _InlineCalls(Pass):
     """The optimizer does not look into a Call, so the weights that one rearranges would not fold."""
 
     def run(self, function: Function, rewriter: Rewriter) -> None:
-        pending = function.ordered_ops()[::-1]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, Call) and node.function is function:
-                pending += rewriter.replace("inline-calls", node, decomposed(node) or []) or []
+        replace = partial(rewriter.replace, "inline-calls")
+        legalize(function, lambda node: not isinstance(node, Call), replace=replace)
 
 
 def prepared(function: Function, level: int) -> Function:

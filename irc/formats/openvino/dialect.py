@@ -7,7 +7,6 @@ import numpy as np
 
 from irc import ops
 from irc.core.body import inlined
-from irc.core.composite import decomposed
 from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
@@ -34,22 +33,20 @@ def as_openvino_means(kind: type[Node], inputs: list[Any], attributes: dict[str,
     return kind(*inputs, **attributes, name=name)
 
 
+def has_layer(node: Node) -> bool:
+    return not is_users(type(node)) and lack(node) is None
+
+
 def for_openvino(node: Node) -> Sequence[Output] | None:
-    """Values that equal the node's outputs and are nearer to OpenVINO; None if it can be written."""
-    if is_users(type(node)):
-        return _outputs(node.upgrade()) or decomposed(node)
-    if lack := _lack(node):
-        if parts := _outputs(node.upgrade()) or decomposed(node):
-            return parts
-        raise UnsupportedError(f"OpenVINO does not have {lack}, and irc cannot spell it in other ops here")
+    """For a node that has a layer: equal values that are nearer to OpenVINO; None if it can be written."""
     rewrite = _REWRITES.get(node.type_info.name)
     return _outputs(_with_strict_ranks(node)) or (_outputs(rewrite(node)) if rewrite else None)
 
 
-def _lack(node: Node) -> str | None:
+def lack(node: Node) -> str | None:
     """What the node uses of irc's additions to OpenVINO's ops."""
     name = node.type_info.name
-    if isinstance(node, ops.Opaque | ops.Parameter | ops.Result):
+    if isinstance(node, ops.Opaque | ops.Parameter | ops.Result) or is_users(type(node)):
         return None
     if not node.in_opsets or name == "TensorIterator":
         return "this op"

@@ -1,11 +1,15 @@
 """Turns a copy of a Function into one in which each node is one layer."""
 
 import warnings
+from collections.abc import Sequence
 
 from irc import ops
 from irc.core.errors import UnsupportedError
 from irc.core.function import Function
-from irc.formats.openvino.dialect import for_openvino
+from irc.core.legalize import legalize
+from irc.core.node import Node
+from irc.core.output import Output
+from irc.formats.openvino.dialect import for_openvino, has_layer, lack
 
 _STEPS = ((None, "ReadValue"), ("ReadValue", "Assign"))
 
@@ -34,26 +38,23 @@ def _freeze_defaults(function: Function) -> None:
 
 
 def _lower(function: Function) -> None:
-    pending = function.ordered_ops()[::-1]
-    while pending:
-        node = pending.pop()
-        if node.function is not function:
-            continue
-        if node.is_stale:
-            function.refresh(node)
-        try:
-            values = for_openvino(node)
-        except UnsupportedError as error:
-            raise error.located(repr(node)) from None
-        if values is not None:
-            pending += reversed(function.substitute(list(zip(node.outputs, values, strict=True))))
-    function.settle()
+    for node in legalize(function, has_layer, adapt=_adapted):
+        if lacking := lack(node):
+            reason = f"OpenVINO does not have {lacking}, and irc cannot spell it in other ops here"
+            raise UnsupportedError(f"{node!r}: {reason}")
     for node in function.body_owners():
         if isinstance(node, ops.Loop) and (condition := node.body.parameters[1].output()).uses:
             node.body.substitute([(condition, ops.Constant(True).output())])  # OpenVINO has no such port.
         for body in node.bodies:
             _lower(body)
     function.settle()
+
+
+def _adapted(node: Node) -> Sequence[Output] | None:
+    try:
+        return for_openvino(node)
+    except UnsupportedError as error:
+        raise error.located(repr(node)) from None
 
 
 def _separate_ports(function: Function) -> None:

@@ -22,6 +22,7 @@ from irc.core.errors import UnsupportedError
 from irc.core.fields import hashable
 from irc.core.function import Function
 from irc.core.graph import post_order
+from irc.core.legalize import respelled
 from irc.core.node import Node
 from irc.core.operators import Operators
 from irc.core.output import Output
@@ -257,8 +258,7 @@ class Builder:
     @staticmethod
     def _attempts(node: Node) -> Iterator[Callable[..., Any]]:
         yield from _EMITTERS.get(type(node), ())
-        yield lambda _, node: node.upgrade()
-        yield lambda _, node: node.decompose()
+        yield lambda _, node: respelled(node)
 
     def _outputs(self, function: Function) -> list[Slot]:
         """A slot for each Result. A value has one name, so a second one takes an Identity."""

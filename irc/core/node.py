@@ -83,7 +83,10 @@ class Node(Declared):
         return values.moved_envelope(self) if self.moves else None
 
     def constant_fold(self) -> list[Output] | None:
-        """Detached Constants that equal the outputs, or None when an input is not constant."""
+        """Detached Constants that equal the outputs, or None when an input is not constant.
+
+        An op that overrides it decides how ConstantFolding folds it, whatever its inputs are.
+        """
         known = [source.constant for source in self.outputs]
         if any(array is None for array in known):
             known = [source.constant for source in self.inputs]
@@ -232,9 +235,19 @@ class Node(Declared):
         self.validate_and_infer_types()
         values.infer_values(self)
 
-    def is_foldable_now(self) -> bool:
-        """May the result be computed ahead of time, given constant inputs?"""
+    @property
+    def can_precompute(self) -> bool:
+        """Do constant inputs give a constant result, which can be computed ahead of time?"""
         return self.is_pure and self.can_evaluate
+
+    def is_foldable_now(self) -> bool:
+        """May that result also take the node's place in the graph, and so in a file?"""
+        return self.can_precompute
+
+    @property
+    def decompresses(self) -> bool:
+        """Would folding it undo a compression of weights? ConstantFolding does that only on request."""
+        return False
 
     @property
     def can_evaluate(self) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from irc import ops
+from irc.core.composite import listed_outputs
 from irc.core.errors import IrcError
 from irc.core.evaluator import evaluate_outputs
 from irc.core.function import Function
 from irc.core.graph import post_order
-from irc.core.limits import MAX_FOLDED_BYTES, MAX_TRACKED_ELEMENTS
+from irc.core.limits import MAX_FOLDED_BYTES
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.ops.tensor.shape_of import ShapeOfBase
@@ -23,7 +24,7 @@ class ConstantFolding(Pass):
 
     No fold adds more than `budget` bytes to the weights. Quantized and compressed weights stay so
     unless `decompress` is set. With `expand_shapes`, a ShapeOf of a static rank becomes a Concat of
-    its static and dynamic sizes.
+    its static and dynamic sizes. An op with a `constant_fold` of its own is folded by that alone.
     """
 
     name = "constant-folding"
@@ -32,34 +33,59 @@ class ConstantFolding(Pass):
     expand_shapes: bool = False
 
     def run(self, function: Function, rewriter: Rewriter) -> None:
+        while self._sweep(function, rewriter):
+            pass
+
+    def _sweep(self, function: Function, rewriter: Rewriter) -> bool:
+        """Fold in order. Return whether an op that declined to fold has since got a constant input."""
         computable: dict[Node, None] = {}
+        awaited: list[Node] = []
         for node in function.walk():
-            if not node.inputs or not node.outputs:
+            if not node.outputs or type(node) is ops.Constant:
                 continue
-            for output in node.outputs:
-                if output.constant is not None and output.uses and output.is_small:
-                    rewriter.replace(self.name, output, ops.Constant(output.constant))
-            if node.function is None:
-                continue
-            if self._is_computable(node, computable):
-                computable[node] = None
-            elif self.expand_shapes and isinstance(node, ShapeOfBase) and (parts := node.constant_fold()):
-                rewriter.replace(self.name, node, parts)
+            if self._has_own_fold(node):
+                if not self._ask(node, rewriter):
+                    awaited += [source.node for source in node.inputs if source.node in computable]
+            elif node.inputs:
+                for output in node.outputs:
+                    if output.constant is not None and output.uses and output.is_small:
+                        rewriter.replace(self.name, output, ops.Constant(output.constant))
+                if node.function is not None and self._is_computable(node, computable):
+                    computable[node] = None
         for group in _groups(computable):
             if not self._fold(group, rewriter):
                 self._fold_in_part(group, rewriter)
+        return any(node.function is None for node in awaited)
+
+    def _has_own_fold(self, node: Node) -> bool:
+        """The default `constant_fold` evaluates one node, which this pass does for whole groups."""
+        hook = type(node).constant_fold
+        if hook is ShapeOfBase.constant_fold:
+            return self.expand_shapes and node.outputs[0].constant is None
+        return hook is not Node.constant_fold
+
+    def _ask(self, node: Node, rewriter: Rewriter) -> bool:
+        """Replace a node by what its own `constant_fold` gives, if the budget allows."""
+        if not node.is_pure or _is_too_large(node) or not rewriter.allows(self.name):
+            return False
+        parts = listed_outputs(node.constant_fold())
+        if not parts:
+            return False
+        added = post_order([part.node for part in parts], skip=lambda other: other.function is not None)
+        kept = {*parts, *(source for other in added for source in other.inputs)}
+        grown = sum(_bytes(other.output()) for other in added if isinstance(other, ops.Constant))
+        freed = sum(_bytes(v) for v in dict.fromkeys(node.inputs) if v not in kept and _dies_with(v, [node]))
+        return grown <= freed + self.budget and rewriter.replace(self.name, node, parts) is not None
 
     def _is_computable(self, node: Node, computable: Collection[Node]) -> bool:
         for source in node.inputs:
             if source.constant is None and source.node not in computable:
                 return False
-        if node.control_inputs or node.control_users:
-            return False
-        if sum(_bytes(output) for output in node.outputs) > MAX_FOLDED_BYTES:
+        if node.control_inputs or node.control_users or _is_too_large(node):
             return False
         if self.decompress:
-            return node.is_pure and node.can_evaluate
-        return node.is_foldable_now() and not _decompresses(node)
+            return node.can_precompute
+        return node.is_foldable_now() and not node.decompresses
 
     def _fold(self, group: Sequence[Node], rewriter: Rewriter) -> bool:
         """Replace all that others read of `group`, if the budget allows."""
@@ -102,17 +128,12 @@ def _bytes(value: Output) -> int:
     return math.prod(shape.to_shape()) * (value.element_type.bitwidth or 8) // 8 if shape.is_static else 0
 
 
+def _is_too_large(node: Node) -> bool:
+    return sum(map(_bytes, node.outputs)) > MAX_FOLDED_BYTES
+
+
 def _dies_with(source: Output, nodes: Collection[Node]) -> bool:
     return isinstance(source.node, ops.Constant) and all(use.node in nodes for use in source.uses)
-
-
-def _decompresses(node: Node) -> bool:
-    if node.type_info.name in ("FakeQuantize", "FakeConvert"):
-        return True
-    if not isinstance(node, ops.Convert) or node.data.partial_shape.size.max <= MAX_TRACKED_ELEMENTS:
-        return False
-    stored, used = node.data.element_type, node.destination_type
-    return used.is_float and stored.kind != "boolean" and stored.bitwidth < min(used.bitwidth, 32)
 
 
 def _groups(nodes: Collection[Node]) -> list[list[Node]]:

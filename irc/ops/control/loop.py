@@ -136,9 +136,10 @@ class Loop(BodyNode):
             shape = PartialShape([self.iterations, *sizes])
         return Descriptor(kind, shape, envelope=item.bounds().interval if kind.is_integral else None)
 
-    def is_foldable_now(self) -> bool:
+    @property
+    def can_precompute(self) -> bool:
         counts = (max(loop.iterations.max, 1) for loop in (self, *self._inner_loops()))
-        return super().is_foldable_now() and math.prod(counts) <= _MAX_FOLDED_ITERATIONS
+        return super().can_precompute and math.prod(counts) <= _MAX_FOLDED_ITERATIONS
 
     def compute(self, trip_count: Array, condition: Array, values: list[Array]) -> list[Array]:
         limit, state, invariant = trip_count.item(), values[: self.carried], values[self.carried :]

@@ -213,6 +213,8 @@ class MatMulInteger(Node):
 class FakeRounding(CheckedComposite, Layer):
     """Rounds as a quantization would, but keeps the type and the shape of `data`."""
 
+    decompresses = True
+
     def validate_and_infer_types(self) -> None:
         for source in self.inputs[1:]:
             self.need_stretch(source, self.data.partial_shape)

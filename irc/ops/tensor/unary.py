@@ -9,6 +9,7 @@ from irc.core import symint
 from irc.core.composite import Composite
 from irc.core.element_type import BOOLEAN, FLOAT, INTEGRAL, NUMBER, Array, ElementType, boolean, dynamic
 from irc.core.fields import Aux, In
+from irc.core.limits import MAX_TRACKED_ELEMENTS
 from irc.core.node import Node
 from irc.core.output import symbolic_array
 from irc.core.registry import op
@@ -278,6 +279,12 @@ class Convert(UnaryElementwise):
 
     def compute(self, x: Array) -> Array:
         return arithmetic.convert(x, self.destination_type.dtype)
+
+    @property
+    def decompresses(self) -> bool:
+        stored, used = self.data.element_type, self.destination_type
+        widens = used.is_float and stored.kind != "boolean" and stored.bitwidth < min(used.bitwidth, 32)
+        return widens and self.data.partial_shape.size.max > MAX_TRACKED_ELEMENTS
 
     def on_integers(self, x: SymInt) -> SymInt:
         return 1 - symint.equal(x, 0) if self.destination_type is boolean else x

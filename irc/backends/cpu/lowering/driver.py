@@ -11,16 +11,16 @@ from irc.backends.cpu.sizes import Size, Variable, size_of
 from irc.backends.cpu.steps import Branch, Check, Fallback, Label, Program, Repeat, ShapeCheck
 from irc.backends.cpu.tensor import Tensor
 from irc.backends.cpu.terms import Buffer, ordered
-from irc.core.composite import decomposed
 from irc.core.element_type import Array, ElementType, bf16, f16, f64
 from irc.core.errors import IrcError
 from irc.core.expression import Expression
 from irc.core.function import Function
 from irc.core.graph import post_order
+from irc.core.legalize import respelled
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.terminals import Constant, Parameter, Result
-from irc.ops import If, Loop
+from irc.ops import If, Loop, MatMul
 
 _HEAVIEST_TERM = 96
 _MOST_LABELS = 32
@@ -82,9 +82,7 @@ class Driver(Lowerer):
         if not (is_done and node.outputs):
             self._compute(node)
         self._check_sizes(node)
-        is_fixed = node.is_foldable_now() and all(
-            v.constant is not None or v in self.fixed for v in node.inputs
-        )
+        is_fixed = self._is_fixed(node)
         for output in node.outputs:
             if is_fixed:
                 self.fixed.add(output)
@@ -95,6 +93,24 @@ class Driver(Lowerer):
                 else:
                     self.fused[tensor] = self.labels
         self.labels = outer
+
+    def _is_fixed(self, node: Node) -> bool:
+        """May kernels take the results as weights? Quantized matrices stay so: as f32 they are too large."""
+        if not all(v.constant is not None or v in self.fixed for v in node.inputs) or not node.can_precompute:
+            return False
+        return node.is_foldable_now() or not any(map(self._is_multiplied, node.outputs))
+
+    def _is_multiplied(self, value: Output) -> bool:
+        """Does a MatMul read the value, or what ops on it and on other weights make of it?"""
+        pending, seen = [value], {value}
+        while pending:
+            for user in self.users.get(pending.pop(), ()):
+                if isinstance(user, MatMul):
+                    return True
+                if all(v in seen or v.constant is not None or v in self.fixed for v in user.inputs):
+                    pending += [output for output in user.outputs if output not in seen]
+                    seen.update(user.outputs)
+        return False
 
     def _work_in(self, value: Output) -> tuple[Label, ...]:
         return self.fused.get(self.tensors[value], ()) if value in self.tensors else ()
@@ -131,7 +147,7 @@ class Driver(Lowerer):
 
     def _by_parts(self, node: Node) -> bool:
         try:
-            parts = decomposed(node)
+            parts = respelled(node)
         except IrcError:
             return False
         if parts is None or any(part.rank != own.rank for part, own in zip(parts, node.outputs, strict=True)):

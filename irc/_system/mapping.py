@@ -16,7 +16,7 @@ from irc._system.files import open_replaceable
 _MOST_DESCRIPTORS = 32
 """Of 256 that a process gets on macOS. Further files are watched by name, and so not after a rename."""
 
-_live: "weakref.WeakSet[Mapping]" = weakref.WeakSet()
+_live: "set[weakref.ref[Mapping]]" = set()  # A WeakSet cannot be listed while another thread adds to it.
 
 
 class Mapping(mmap.mmap):
@@ -46,12 +46,12 @@ def mapped(path: str | os.PathLike[str], *, read_below: int = 1) -> memoryview:
         if sys.platform != "win32" and len(_live) < _MOST_DESCRIPTORS:
             mapping._descriptor = os.dup(stream.fileno())
             weakref.finalize(mapping, os.close, mapping._descriptor)
-    _live.add(mapping)
+    _live.add(weakref.ref(mapping, _live.discard))
     return memoryview(mapping)
 
 
-def is_anything_mapped() -> bool:
-    return bool(_live)
+def live_mappings() -> list[Mapping]:
+    return [mapping for reference in list(_live) if (mapping := reference()) is not None]
 
 
 def _map(descriptor: int, size: int) -> Mapping:

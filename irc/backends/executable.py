@@ -7,13 +7,20 @@ import numpy as np
 
 from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.errors import IrcError, UnsupportedError, unknown_name
+from irc.core.expression import Symbol
 from irc.core.function import Function
 from irc.core.host_tensor import HostTensor
 from irc.core.node import Node
+from irc.core.relaxation import Place, is_relied_on, loose_places, shared_places
 from irc.core.symint import INT64_MAX
 from irc.core.terminals import Parameter, Result
 
 Feed = Mapping[str, Any] | Sequence[Any]
+
+_AFTER_OPTIMIZING = (
+    ". The optimizer has taken the file's names at their word; compile the model as it was loaded, "
+    "or load it with share_dimensions=False (--independent-dims)"
+)
 
 
 class Outputs(list[Array]):
@@ -50,11 +57,11 @@ class Executable:
         self._ranges = [
             (at, [range(int(n.min), int(min(n.max, INT64_MAX)) + 1) for n in shape]) for at, shape in ranked
         ]
-        places = [
-            (n.as_symbol, (at, axis)) for at, shape in ranked for axis, n in enumerate(shape) if n.as_symbol
-        ]
-        first = dict(reversed(places))
-        self._shared = [(symbol, first[symbol], place) for symbol, place in places if place != first[symbol]]
+        shared = shared_places([parameter.shape for parameter in function.parameters])
+        loose = loose_places(function.parameters)
+        self._declared = _equalities({place: n for place, n in shared.items() if place not in loose})
+        self._assumed = _equalities(shared) if loose else []
+        self._can_relax = not is_relied_on(function)
 
     def __call__(self, feed: Feed = ()) -> Outputs:
         raise NotImplementedError
@@ -80,8 +87,12 @@ class Executable:
             given += [None] * (len(self._parameters) - len(given))
         return [_array(parameter, value) for parameter, value in zip(self._parameters, given, strict=True)]
 
-    def _check_shapes(self, shapes: Sequence[tuple[int, ...]]) -> None:
-        """Compare the fed shapes with the declared ones. A decoder needs this at every token."""
+    def _check_shapes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        """Refuse shapes that break what was declared. A decoder needs this at every token.
+
+        Return whether the Function itself can take them. If not, they break an equality that only
+        a file's names asserted, and are for `relaxed(function)`.
+        """
 
         def misfit(at: int, why: str) -> IrcError:
             return IrcError(f"input {self.input_names[at]} has the shape {list(shapes[at])}, {why}")
@@ -90,9 +101,20 @@ class Executable:
             shape = shapes[at]
             if len(shape) != len(ranges) or not all(map(range.__contains__, ranges, shape)):
                 raise misfit(at, f"which does not fit {self._parameters[at].shape}")
-        for symbol, (first, own), (at, axis) in self._shared:
-            if shapes[at][axis] != shapes[first][own]:
-                raise misfit(at, f"but {symbol} is {shapes[first][own]} in input {self.input_names[first]}")
+        for equalities, advice in ((self._declared, ""), (self._assumed, _AFTER_OPTIMIZING)):
+            for symbol, (first, own), (at, axis) in equalities:
+                if shapes[at][axis] != shapes[first][own]:
+                    if equalities is self._assumed and self._can_relax:
+                        return False
+                    other = f"{shapes[first][own]} in input {self.input_names[first]}"
+                    raise misfit(at, f"but {symbol} is {other}{advice}")
+        return True
+
+
+def _equalities(symbols: Mapping[Place, Symbol]) -> list[tuple[Symbol, Place, Place]]:
+    """Each later place of a symbol, after the symbol and its first place."""
+    first = {symbol: place for place, symbol in reversed(list(symbols.items()))}
+    return [(symbol, first[symbol], place) for place, symbol in symbols.items() if place != first[symbol]]
 
 
 def _array(parameter: Parameter, value: Any) -> Array:

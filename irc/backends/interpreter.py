@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from irc.core.element_type import Array
 from irc.core.evaluator import VARIABLES, Runner, evaluate
 from irc.core.function import Function
 from irc.core.node import Node
+from irc.core.relaxation import relaxed
 
 
 class Interpreter(Executable):
@@ -21,13 +23,17 @@ class Interpreter(Executable):
 
     def __call__(self, feed: Feed = (), runner: Runner | None = None) -> Outputs:
         arrays = self._arrays(feed)
-        self._check_shapes([array.shape for array in arrays])
+        fits = self._check_shapes([array.shape for array in arrays])
         token = VARIABLES.set(self._variables)
         try:
-            results = evaluate(self._function, arrays, runner)
+            results = evaluate(self._function if fits else self._relaxed, arrays, runner)
         finally:
             VARIABLES.reset(token)
         return Outputs(_unshared(results, [*arrays, *self._variables.values()]), self.output_names)
+
+    @cached_property
+    def _relaxed(self) -> Function:
+        return relaxed(self._function) or self._function
 
     def profile(self, feed: Feed = ()) -> str:
         seconds: dict[Node, float] = {}

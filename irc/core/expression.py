@@ -15,6 +15,15 @@ Bound = int | float
 
 _serials = itertools.count(1)
 PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\.\w+)*", re.ASCII)
+_PLACEHOLDER = re.compile(
+    r"[\W_]*(?:none|null|nil|nan|unk|unknown|undefined|unspecified|dyn|dynamic|any)?[\W_]*|-\d+|0",
+    re.IGNORECASE,
+)
+
+
+def is_placeholder(name: str) -> bool:
+    """Does `name` only say that a size is unknown, as `None`, `?` and `-1` do? `unk__12` does not."""
+    return len(name) <= 32 and _PLACEHOLDER.fullmatch(name) is not None
 
 
 class _Keyed:
@@ -53,7 +62,7 @@ class Symbol(_Keyed):
     def __repr__(self) -> str:
         if not self.name:
             return f"?{self.serial}"
-        plain = PLAIN_NAME.fullmatch(self.name)
+        plain = PLAIN_NAME.fullmatch(self.name) and not is_placeholder(self.name)
         return self.name if plain else json.dumps(self.name, ensure_ascii=False)
 
     def __reduce__(self) -> tuple[Any, ...]:

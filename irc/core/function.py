@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from irc.core.declaration import as_outputs
 from irc.core.errors import IrcError, UnsupportedError, ValidationError, expect, located, unknown_name
 from irc.core.graph import Graph, post_order
-from irc.core.interface import reshaped, unify_symbols
+from irc.core.interface import reshaped, unify_symbols, vouched_for
 from irc.core.node import Node
 from irc.core.output import Descriptor, Input, Output, Value
-from irc.core.shape import ShapeLike, as_shape
+from irc.core.relaxation import loose_axes, set_loose_axes
+from irc.core.shape import PartialShape, ShapeLike, as_shape
 from irc.core.terminals import Parameter, Result
 
 if TYPE_CHECKING:
@@ -184,25 +185,27 @@ class Function(Graph):
         nodes = [n for part in self.functions() for n in part.ordered_ops()]
         ranks = {v: v.rank for n in nodes for v in n.outputs} if self.metadata.get(FIXED_RANKS) else {}
         before = [parameter.shape for parameter in self.parameters]
-
-        def declare(declared: Iterable[Any]) -> None:
-            for parameter, shape in zip(self.parameters, declared, strict=True):
-                vars(parameter)["shape"] = shape
-            self.touch()
-            self.infer_types()
-
         after = reshaped(before, wanted)
         try:
-            declare(after)
+            self.declare_shapes(after)
             for value, rank in ranks.items():
                 is_known = value.rank is not None or value.node in self.parameters
                 if is_known and rank not in (None, value.rank):
                     raise IrcError(f"{value} would not have the rank {rank}, for which the model was read")
         except IrcError:
-            declare(before)
+            self.declare_shapes(before)
             raise
         for result in self.results:
             vars(result)["declared_shape"] = None
+        for at, axis in vouched_for(before, wanted, after):
+            set_loose_axes(self.parameters[at], set(loose_axes(self.parameters[at])) - {axis})
+
+    def declare_shapes(self, declared: Iterable[PartialShape]) -> None:
+        """Give each Parameter exactly this shape, and infer anew. Unlike `reshape`, it undoes nothing."""
+        for parameter, shape in zip(self.parameters, declared, strict=True):
+            vars(parameter)["shape"] = shape
+        self.touch()
+        self.infer_types()
 
     def specialize(self, arguments: Sequence[Descriptor] | None) -> None:
         """Infer a body's types for what its owner passes or, given None, for what it declares.

@@ -51,5 +51,24 @@ def reshaped(shapes: Sequence[PartialShape], wanted: Mapping[int, PartialShape])
     return unify_symbols(merged)
 
 
+def vouched_for(
+    before: Sequence[PartialShape], wanted: Mapping[int, PartialShape], after: Sequence[PartialShape]
+) -> list[tuple[int, int]]:
+    """The inputs and axes whose equality with others a user declares by asking for the `wanted` shapes.
+
+    They are those that the user names, and all with a name that the user carries over to a new place.
+    """
+    old, spelled = _names(dict(enumerate(before))), _names(wanted)
+    known = set(old.values())
+    carried = {name for place, name in spelled.items() if name in known and old.get(place) != name}
+    new = _names(dict(enumerate(after)))
+    return [place for place, name in new.items() if place in spelled or name in carried]
+
+
+def _names(shapes: Mapping[int, PartialShape]) -> dict[tuple[int, int], str]:
+    sizes = (((at, axis), n) for at, shape in shapes.items() if shape.rank for axis, n in enumerate(shape))
+    return {place: name for place, size in sizes if (name := _name(size))}
+
+
 def _keeping_name(old: Dimension, new: Dimension) -> Dimension:
     return Dimension.symbol(_name(old), new.min, new.max) if _name(old) and not new.expression else new

@@ -10,14 +10,15 @@ from typing import SupportsIndex, overload
 
 from irc.core import symint
 from irc.core.errors import IrcError
-from irc.core.expression import Symbol
+from irc.core.expression import Symbol, is_placeholder
 from irc.core.limits import MAX_RANK
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _ITEM = re.compile(rf'(?:{_QUOTED}|[^,"])+')
 _RANGE = re.compile(r"(\d*)\s*\.\.\s*(\d*)|(\d+)", re.ASCII)
-_NAMED = re.compile(rf'({_QUOTED}|[^\W\d][^:"]*?)\s*(?::\s*(.*))?', re.DOTALL)
+_NAMED = re.compile(rf'({_QUOTED}|[^\W\d][^:="]*?|[?*]+)\s*(?:[:=]\s*(.*))?', re.DOTALL)
+_NOT_IN_NAMES = re.compile(r"[<>;!]|\.\.")  # Without quotes, these are a range or a list that is misspelt.
 
 DimensionLike = Dimension | SupportsIndex | str | None
 
@@ -39,12 +40,15 @@ def _parse_dimension(text: str) -> Dimension:
     name, bounds = "", text
     if named := _NAMED.fullmatch(text):
         name, bounds = named[1], named[2] or "?"
+    is_quoted = name.startswith('"')
+    if not is_quoted and is_placeholder(name):
+        name = ""
     found = _RANGE.fullmatch(".." if bounds in ("?", "-1") else bounds)
     try:
-        name = json.loads(name) if name.startswith('"') else name
+        name = json.loads(name) if is_quoted else name
     except ValueError:
         found = None
-    if not found or len(bounds) > 50:
+    if not found or len(bounds) > 50 or (not is_quoted and _NOT_IN_NAMES.search(name)):
         raise IrcError(f"{text!r} is not a size; write it like 3, ?, 1..8, seq or seq:1..512")
     low, high = (found[3], found[3]) if found[3] else found.group(1, 2)
     size = Dimension(int(low or 0), int(high) if high else math.inf)

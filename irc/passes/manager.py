@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from irc.core.errors import IrcError, expect, unknown_name
 from irc.core.function import Function
 from irc.core.memory import without_collection
+from irc.core.relaxation import note_rewritten
 from irc.core.terminals import Constant, Parameter, Result
 from irc.passes.base import PASSES, Pass, parse_pass
 from irc.rewrite import Rewriter
@@ -82,7 +83,12 @@ class Manager:
         """Transform `function` in place."""
         expect(function, Function, "what is transformed")
         report = Report(count_ops(function), rewrites=self.rewriter.counts)
-        self._run_steps(self.steps, function, report, {})
+        revision = function.revision
+        try:
+            self._run_steps(self.steps, function, report, {})
+        finally:
+            if function.revision != revision:
+                note_rewritten(function)
         report.after = count_ops(function)
         return report
 

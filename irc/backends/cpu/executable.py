@@ -120,8 +120,8 @@ class CpuExecutable(Executable):
         overridden = tuple([at for at, value in self._defaults if arrays[at] is not value])
         program = self._programs.get((shapes, overridden))
         if program is None:
-            self._check_shapes(shapes)
+            variants = self._variants if self._check_shapes(shapes) else self._variants.relaxed
             if len(self._programs) >= _MAX_KNOWN_SHAPES:
                 self._programs.clear()
-            program = self._programs[shapes, overridden] = self._variants.choose(shapes, overridden)
+            program = self._programs[shapes, overridden] = variants.choose(shapes, overridden)
         return program

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from irc.backends.cpu.compiled import Compiled, UnknownRank
 from irc.backends.cpu.options import Options
 from irc.core.function import Function
+from irc.core.relaxation import relaxed
 from irc.core.symint import Dimension
 from irc.core.terminals import Constant
 from irc.ops import Reshape
@@ -45,6 +47,12 @@ class Variants:
     @property
     def programs(self) -> list[Compiled]:
         return [*filter(None, [self.general]), *self._special.values()]
+
+    @cached_property
+    def relaxed(self) -> "Variants":
+        """Those for feeds that break an equality which only the file's names asserted."""
+        function = relaxed(self._source)
+        return self if function is None else Variants(function, self._options)
 
     def choose(self, shapes: Shapes, overridden: tuple[int, ...]) -> Compiled:
         """The program for valid shapes. `overridden` has the inputs that were fed in spite of a default."""

@@ -19,6 +19,9 @@ from irc.formats.onnx.protos import GraphProto, NodeProto, subgraphs
 
 KEY = "onnx"
 
+EQUALITIES_PROPERTY = "irc.equal_axes"
+"""The metadata property with the axes whose shared names a user declared."""
+
 BOUNDS_PROPERTY = "irc.input_shapes"
 """The model's metadata property that holds the ranges of dimensions, for which ONNX has no field.
 

@@ -6,14 +6,13 @@ from typing import Any
 
 from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.errors import IrcError, located
+from irc.core.expression import is_placeholder
 from irc.core.output import Output
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
 from irc.core.terminals import Parameter, Result
 from irc.formats.onnx import origin, types
 from irc.formats.onnx.protos import NodeProto, TypeProto, ValueInfoProto, text
-
-_ANONYMOUS = ("", "?", "-1")
 
 
 def opset_versions(imports: Iterable[Any]) -> dict[str, int]:
@@ -48,7 +47,7 @@ def stored_shape(proto: TypeProto, sizes: Mapping[str, Dimension], *, any_name: 
         name = text(dim.dim_param)
         if name in sizes:
             return sizes[name]
-        return Dimension.symbol(name) if any_name and name not in _ANONYMOUS else UNKNOWN_SIZE
+        return Dimension.symbol(name) if any_name and not is_placeholder(name) else UNKNOWN_SIZE
 
     return PartialShape(map(size, proto.tensor_type.shape.dim))
 
@@ -76,6 +75,8 @@ def _bounded(shape: PartialShape, ranges: PartialShape | None) -> PartialShape:
         return shape
 
     def size(declared: Dimension, known: Dimension) -> Dimension:
+        if is_placeholder(_name(known)):
+            known = known.interval
         if declared.is_static or known.is_static or _name(known) not in ("", _name(declared)):
             return declared
         return Dimension.symbol(_name(declared), known.min, known.max) if _name(declared) else known

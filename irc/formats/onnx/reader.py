@@ -8,6 +8,7 @@ from irc.core.errors import IrcError
 from irc.core.function import FIXED_RANKS, Function
 from irc.core.interface import unify_symbols
 from irc.core.memory import without_collection
+from irc.core.relaxation import loosen
 from irc.formats.onnx import model_file, origin, ports, stamp
 from irc.formats.onnx.context import Context
 from irc.formats.onnx.functions import check_calls
@@ -57,6 +58,7 @@ def _converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dime
     inputs = [port for port in graph.input if not (is_frozen and port.name in defaults)]
     shapes = unify_symbols(ports.input_shapes(inputs, bounds, shared=share_dimensions))
     parameters = [ports.parameter(p, s, defaults.get(p.name)) for p, s in zip(inputs, shapes, strict=True)]
+    loosen(parameters, properties.pop(origin.EQUALITIES_PROPERTY, ""))
 
     sizes = ports.named_sizes(shapes)
     scope = Scope(Context(tensors, opsets, functions, sizes if share_dimensions else {}))

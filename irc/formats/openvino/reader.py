@@ -16,6 +16,7 @@ from irc.core.function import Function
 from irc.core.limits import MAX_NESTING
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.relaxation import loosen
 from irc.core.shape import PartialShape
 from irc.formats.building import distrusting
 from irc.formats.openvino import constants, spelling
@@ -74,6 +75,8 @@ class _Reader:
             taken.add(name)
         with distrusting("the network"):
             function = Function(results, list(parameters.values()), self.net.get("name", "main"), body.sinks)
+        records = [entry[1] for entry in info if entry[0] == spelling.SHAPES_INFO]
+        loosen(function.parameters, records[-1].get("equal_axes", "") if records else "")
         # Version 10 has what is now runtime info in elements of its own.
         info += [
             [part.tag, dict(part.attrib), read_tree(part)] for part in self.net if part.tag not in _NET_PARTS

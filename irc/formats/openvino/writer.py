@@ -13,6 +13,7 @@ from irc.core.errors import UnsupportedError
 from irc.core.function import Function
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.relaxation import declared_axes
 from irc.formats.building import distrusting
 from irc.formats.files import replacing
 from irc.formats.openvino import constants, spelling
@@ -31,7 +32,8 @@ def write(function: Function, path: Path) -> None:
     _Graph(function, net, weights, is_body=False).write()
     info = list(function.metadata.get(KEY, {}).get("rt_info", ()))
     if shapes := {p.name: str(p.shape) for p in function.parameters if any(s.name for s in p.shape.symbols)}:
-        info.append([spelling.SHAPES_INFO, {"value": json.dumps(shapes)}, []])
+        record = {"value": json.dumps(shapes), "equal_axes": declared_axes(function.parameters)}
+        info.append([spelling.SHAPES_INFO, record, []])
     with distrusting("the model's runtime info"):
         net.append(tree_element("rt_info", {}, info))
     ElementTree.indent(net, "\t")

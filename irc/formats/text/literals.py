@@ -7,7 +7,7 @@ from typing import Any
 
 from irc.core.element_type import Array, ElementType, f64
 from irc.core.errors import IrcError
-from irc.core.expression import Bound
+from irc.core.expression import Bound, is_placeholder
 from irc.core.shape import PartialShape
 from irc.core.symint import Dimension
 from irc.formats.text.elements import as_elements, read_number
@@ -91,7 +91,9 @@ class LiteralParser(Cursor):
     def _axis(self) -> tuple[str, Range | None]:
         if self.kind not in ("word", "string"):
             return "", self.range()
-        return self.name("a name"), self.range() if self.accept(":") else None
+        is_anonymous = self.kind == "word" and is_placeholder(self.token)
+        name, bounds = self.name("a name"), self.range() if self.accept(":") else None
+        return ("", bounds or self.ranges.get(name)) if is_anonymous else (name, bounds)
 
     def range(self) -> Range:
         if self.accept("?"):

@@ -10,6 +10,7 @@ import numpy as np
 
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import UnsupportedError
+from irc.core.expression import is_placeholder
 from irc.core.fields import hashable
 from irc.core.function import Function
 from irc.core.node import Node
@@ -43,7 +44,9 @@ class Printer:
             for size in parameter.shape if parameter.shape.rank else ():
                 if name := _name(size):
                     self._ranges.setdefault(name, _range(size))
-        bounded = [f"{spelled(name)} in {bounds}" for name, bounds in self._ranges.items() if bounds != "?"]
+        bounded = [
+            f"{_size_name(name)} in {bounds}" for name, bounds in self._ranges.items() if bounds != "?"
+        ]
         return self._function(function, f" where {', '.join(bounded)}" if bounded else "") + "\n"
 
     # Functions.
@@ -216,8 +219,8 @@ class Printer:
         def axis(size: Dimension) -> str:
             name, bounds = _name(size), _range(size)
             if name and bounds != self._ranges.get(name, "?"):
-                return f"{spelled(name)}:{bounds}"
-            return spelled(name) if name else bounds
+                return f"{_size_name(name)}:{bounds}"
+            return _size_name(name) if name else bounds
 
         return "[...]" if shape.rank is None else f"[{', '.join(map(axis, shape))}]"
 
@@ -238,6 +241,10 @@ def _name(size: Dimension) -> str:
     return size.as_symbol.name if size.as_symbol else ""
 
 
+def _size_name(name: str) -> str:
+    return quoted(name) if is_placeholder(name) else spelled(name)
+
+
 def _range(size: Dimension) -> str:
     low, high = max(size.min, 0), "" if size.max == math.inf or size.max >= 2**63 else size.max
     return str(size.min) if size.is_static else "?" if (low, high) == (0, "") else f"{low}..{high}"
@@ -246,7 +253,7 @@ def _range(size: Dimension) -> str:
 def _inferred(shape: PartialShape) -> str:
     def axis(size: Dimension) -> str:
         if name := _name(size):
-            return spelled(name)
+            return _size_name(name)
         is_named = size.expression is not None and all(s.name and s.name.isprintable() for s in size.symbols)
         return repr(size.expression) if is_named else _range(size)
 

@@ -49,8 +49,8 @@ OVERRIDABLE = "(float[2] x, float[2] w) => (float[2] y) <float[2] w = {1,2}> { y
 
 def test_dimensions_that_share_a_name_share_a_size():
     feed = {"a": floats(1, 3), "b": floats(2, 3)}
-    with pytest.raises(irc.IrcError, match="n is 1"):
-        run(read(TWO_INPUTS), feed)
+    a, b = (parameter.shape[0] for parameter in read(TWO_INPUTS).parameters)
+    assert a.same_as(b)
     assert_same(run(read(TWO_INPUTS, share_dimensions=False), feed), [feed["a"] + feed["b"]])
 
 

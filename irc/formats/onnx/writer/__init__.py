@@ -12,6 +12,7 @@ from typing import BinaryIO
 from irc.core import VERSION
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.function import Function
+from irc.core.relaxation import declared_axes
 from irc.core.shape import PartialShape
 from irc.formats.files import replacing
 from irc.formats.onnx import origin, stamp
@@ -135,6 +136,8 @@ def _describe(model: ModelProto, function: Function, target: Target, restored: S
         p.name: str(p.shape) for p in function.parameters if p.shape.rank and _has_bounds(p.shape)
     }:
         properties[origin.BOUNDS_PROPERTY] = json.dumps(bounded)
+    if equal := declared_axes(function.parameters):
+        properties[origin.EQUALITIES_PROPERTY] = equal
     for key, value in properties.items():
         model.metadata_props.add(key=key, value=value)
 

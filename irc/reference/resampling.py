@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from irc.core.element_type import Array
+
+_SIMPLE_DENOMINATOR = 1024
+_HALF = Fraction(1, 2)
 
 
 class Stretch(NamedTuple):
@@ -14,7 +18,7 @@ class Stretch(NamedTuple):
 
     size: int
     count: int  # type: ignore[assignment]
-    scale: float
+    scale: Fraction
     start: float = 0.0
     end: float = 1.0
 
@@ -30,30 +34,40 @@ class Taps(NamedTuple):
     outside: Array | None = None
 
 
+def as_fraction(number: float) -> Fraction:
+    """What an f32 stands for: a simple fraction that rounds to it, such as 3/5 for 0.6, or else itself."""
+    simple = Fraction(number).limit_denominator(_SIMPLE_DENOMINATOR)
+    return simple if np.float32(float(simple)) == np.float32(number) else Fraction(number)
+
+
 def coordinates(stretch: Stretch, mode: str) -> Array:
-    """Where in the input each output lies. Ties are decided in f32, as other runtimes decide them."""
-    size, count, scale, start, end = map(np.float32, stretch)
-    at = np.arange(stretch.count, dtype=np.float32)
+    """Where in the input each output lies. Dividing last keeps whole numbers and halves exact."""
+    first, step = _line(stretch, mode)
+    unit = math.lcm(first.denominator, step.denominator)
+    return (float(first * unit) + float(step * unit) * np.arange(stretch.count)) / float(unit)
+
+
+def _line(stretch: Stretch, mode: str) -> tuple[Fraction, Fraction]:
+    """The place of the first output, and the step to the next."""
+    step, last, gaps = 1 / stretch.scale, Fraction(stretch.size - 1), stretch.count - 1
     match mode:
         case "asymmetric":
-            return at / scale
+            return Fraction(0), step
         case "tf_half_pixel_for_nn":
-            return (at + 0.5) / scale
+            return step / 2, step
         case "align_corners":
-            return at * (size - 1) / np.maximum(count - 1, 1)
-        case "pytorch_half_pixel" if count == 1:
-            return at
+            return Fraction(0), last / max(gaps, 1)
+        case "pytorch_half_pixel" if not gaps:
+            return Fraction(0), step
         case "half_pixel_symmetric":
-            return size / 2 * (1 - count / (scale * size)) + (at + 0.5) / scale - 0.5
-        case "tf_crop_and_resize" if count == 1:
-            return at + 0.5 * (start + end) * (size - 1)
+            return (last - gaps * step) / 2, step
         case "tf_crop_and_resize":
-            return start * (size - 1) + at * (end - start) * (size - 1) / (count - 1)
-    return (at + 0.5) / scale - 0.5
+            start, end = as_fraction(stretch.start) * last, as_fraction(stretch.end) * last
+            return (start, (end - start) / gaps) if gaps else ((start + end) / 2, step)
+    return step / 2 - _HALF, step
 
 
 def nearest(at: Array, stretch: Stretch, mode: str) -> Taps:
-    at = at.astype(np.float64)
     match mode:
         case "round_prefer_floor":
             at = np.ceil(at - 0.5)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -171,7 +172,7 @@ class Interpolate(Resizing):
             if not all(size.is_static for size in (*sizes, *wanted)):
                 return unknown
             scale = self._scales(list(map(int, sizes)))[0]
-            return [sym(math.floor(np.float32(scale) * int(size) + 0.5)) for size in sizes]
+            return [sym(math.floor(scale * int(size) + Fraction(1, 2))) for size in sizes]
         self.common_type(self.scales_or_sizes, kinds=FLOAT)
         if self.scales_or_sizes.constant is None:
             return unknown
@@ -179,11 +180,11 @@ class Interpolate(Resizing):
         self.check(all(0 < scale < 2**32 for scale in scales), "a scale is not in 0..2**32, ends excluded")
         return list(map(scaled_size, sizes, scales))
 
-    def _scales(self, sizes: Sequence[int]) -> list[float]:
-        targets = cast(Array, self.scales_or_sizes.constant).astype(np.float32).ravel()
+    def _scales(self, sizes: Sequence[int]) -> list[Fraction]:
+        targets = cast(Array, self.scales_or_sizes.constant).ravel()
         if self.shape_calculation_mode == "scales":
-            return targets.tolist()
-        ratios = (targets / np.maximum(sizes, 1).astype(np.float32)).tolist()
+            return list(map(resampling.as_fraction, targets.astype(np.float32).tolist()))
+        ratios = [Fraction(int(count), max(size, 1)) for count, size in zip(targets, sizes, strict=True)]
         if self.keep_aspect_ratio_policy == "stretch":
             return ratios
         return [(min if self.keep_aspect_ratio_policy == "not_larger" else max)(ratios)] * len(ratios)
@@ -208,7 +209,7 @@ class Interpolate(Resizing):
         return {
             axis: self._axis_taps(stretch, shrinks) if stretch.count else Taps(np.zeros((0, 1), np.intp))
             for axis, stretch in stretches.items()
-            if stretch != Stretch(stretch.size, stretch.size, 1)
+            if stretch != Stretch(stretch.size, stretch.size, Fraction(1))
         }
 
     def _axis_taps(self, stretch: Stretch, any_shrinks: bool) -> Taps:
@@ -225,7 +226,7 @@ class Interpolate(Resizing):
                 at,
                 stretch.size,
                 resampling.cubic(self.cube_coeff) if "cubic" in self.mode else resampling.TRIANGLE,
-                width=1 / stretch.scale if smooths else 1,
+                width=float(1 / stretch.scale) if smooths else 1,
                 exclude_outside=self.exclude_outside or is_pillow or self.mode == "linear",
             )
         crops = self.coordinate_transformation_mode == "tf_crop_and_resize"

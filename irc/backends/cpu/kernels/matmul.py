@@ -7,7 +7,8 @@ from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.microkernel import Tile, widest_tile
 from irc.backends.cpu.kernels.tasks import Product, ceil_div, share, task_count, unravel
 from irc.backends.cpu.kernels.vectors import Rows, clear, pieces, transpose
-from irc.backends.cpu.native import Builder, Plan, Target, f32
+from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, f32, f64
+from irc.passes.rounding import LONGEST_NARROW_SUM
 
 CHUNK_STEPS = 512
 """How many rows of the right side are copied into a panel at a time."""
@@ -45,7 +46,7 @@ class MatMul:
         block = ceil_div(rows, max(blocks, 1))
         items = copies * blocks * panels
         tasks = task_count(threads, items, (block + 4) * work)
-        scratch = 4 * width * (min(depth, CHUNK_STEPS) + block)
+        scratch = 4 * width * (min(depth, CHUNK_STEPS) + block * (3 if depth > LONGEST_NARROW_SUM else 1))
         sizes = (batch[1], blocks, panels, rows, depth, columns)
         return Plan((tasks, items, *sizes, *a, *b, *out), tasks, scratch)
 
@@ -64,6 +65,9 @@ class MatMul:
             (first, end), column = share(block_index, blocks, rows), panel_index * width
             count, used = end - first, (columns - column).at_most(width)
             clear(sums.start, count * width)
+            totals, is_long = sums(count).cast(f64), depth > LONGEST_NARROW_SUM
+            with b.when(is_long):
+                clear(sums(count), 2 * count * width)
             with b.when(used < width):
                 clear(panel.start, depth.at_most(CHUNK_STEPS) * width)
             for start in b.range(0, depth, CHUNK_STEPS):
@@ -75,6 +79,17 @@ class MatMul:
                         for piece in pieces(b, used):
                             piece.store(panel(step), piece.load(right(start + step) + column))
                 self._tile.multiply_into(sums, count, left.part(first, start), steps, panel.start, add=True)
+                with b.when(is_long):
+                    _carry(sums.start, totals, count * width, is_last=(start + steps).eq(depth))
             for row in b.range(count):
                 for piece in pieces(b, used):
                     piece.store(output(first + row) + column, piece.load(sums(row)))
+
+
+def _carry(sums: Pointer, totals: Pointer, count: Value, is_last: Value) -> None:
+    """Move a chunk's sums into f64 totals, so that no error builds up. The last gets the totals back."""
+    lanes = sums.b.target.lanes
+    for at in sums.b.range(0, count, lanes):
+        total = (totals + at).load(lanes) + (sums + at).load(lanes).cast(f64)
+        (totals + at).store(total)
+        (sums + at).store(is_last.select(total.cast(f32), 0))

@@ -8,7 +8,8 @@ from irc.backends.cpu.kernels.epilogue import Destination, Strides, row_strides
 from irc.backends.cpu.kernels.tasks import ceil_div
 from irc.backends.cpu.kernels.vectors import unrolled_pieces
 from irc.backends.cpu.kernels.window import Geometry, Pair, Window, plan_stretches, stretches
-from irc.backends.cpu.native import Builder, Index, Plan, Target, Value, f32
+from irc.backends.cpu.native import Builder, Index, Plan, Target, Value, f32, f64
+from irc.passes.rounding import LONGEST_NARROW_SUM
 
 VECTORS = 4
 """How many vectors of channels go through a window together."""
@@ -43,6 +44,7 @@ class Pooling:
         source, destination = b.pointer(f32), Destination(b.pointer(f32), None)
         (bottom, right), geometry = b.integers(2), Geometry.take(b)
         window, stride, chunk = self.window, destination.input_stride, VECTORS * b.target.lanes
+        summed = f64 if self.mode != "max" and window.taps > LONGEST_NARROW_SUM else f32
 
         def counted(axis: int, start: Value, size: Value, before: Value, after: Value) -> Value:
             if self.mode == "average_with_pads":
@@ -53,19 +55,19 @@ class Pooling:
         def pool(channel: Index, count: int) -> None:
             parts = list(unrolled_pieces(b, count))
             neutral = -math.inf if self.mode == "max" else 0.0
-            totals = [b.variable(b.value(neutral, f32.vector(part.lanes))) for part in parts]
+            totals = [b.variable(b.value(neutral, summed.vector(part.lanes))) for part in parts]
             for row in b.range(*stretch.taps):
                 start = (stretch.top + row * window.dilations[0]) * geometry.width + left
                 for column in b.range(*columns):
                     pixel = stretch.source + (start + column * window.dilations[1]) * stride + channel
                     for part, total in zip(parts, totals, strict=True):
-                        value = part.load(pixel)
+                        value = part.load(pixel).cast(summed)
                         total.value = (
                             total.value.maximum(value) if self.mode == "max" else total.value + value
                         )
             for part, total in zip(parts, totals, strict=True):
-                result = total.value if self.mode == "max" else total.value / taps.cast(f32)
-                destination.write(stretch.first_pixel + x, channel, part, result)
+                result = total.value if self.mode == "max" else total.value / taps.cast(summed)
+                destination.write(stretch.first_pixel + x, channel, part, result.cast(f32))
 
         for stretch in stretches(source, stride, window, geometry):
             rows = counted(0, stretch.top, geometry.height, geometry.top, bottom)

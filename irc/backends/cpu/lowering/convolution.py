@@ -13,6 +13,7 @@ from irc.backends.cpu.sizes import Shape, Size, product
 from irc.backends.cpu.steps import Launch
 from irc.backends.cpu.tensor import Tensor, channels_last
 from irc.core.element_type import f32
+from irc.passes import rounding
 
 
 class Sliding(NamedTuple):
@@ -60,7 +61,10 @@ def convolve(lower: Lowerer, node: Any) -> Tensor:
     options, pixels = lower.options, product(swept)
     make: Any = partial(kernels.TransposedConvolution, options.target, inputs, outputs, window, groups)
     if is_forward:
-        choices: dict[str, Any] = {"bf16": options.precision == "bf16", "winograd": options.winograd}
+        if filters.size > outputs * rounding.LONGEST_NARROW_PRODUCT:
+            raise Declined("its sums are too long for f32")
+        winograd = options.winograd and window.taps > 1 and rounding.tolerates_noise(node, filters)
+        choices: dict[str, Any] = {"bf16": options.precision == "bf16", "winograd": winograd}
         static = pixels if isinstance(pixels, int) else None
         make = partial(
             kernels.convolution, options.target, inputs, outputs, window, groups, pixels=static, **choices

@@ -15,6 +15,7 @@ from irc.backends.cpu.tensor import Order, Tensor
 from irc.core.element_type import Array, f32
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.passes.rounding import LONGEST_NARROW_PRODUCT
 
 
 def floats(lower: Lowerer, value: Output) -> Tensor:
@@ -87,7 +88,7 @@ def swapped(tensor: Tensor) -> Tensor:
 def matmul(lower: Lowerer, node: ops.MatMul) -> Tensor:
     a, shape = _as_matrices(floats(lower, node.a), node.transpose_a, [None, 0]), lower.shape(node.output())
     weights = weight_matrix(lower, node.b, transposed=node.transpose_b)
-    if weights is None:
+    if weights is None or len(weights) > LONGEST_NARROW_PRODUCT:
         return _batched(lower, a, _as_matrices(floats(lower, node.b), node.transpose_b, [0, None]), node)
     (depth, columns), rows = weights.shape, product(a.shape[:-1])
     lower.same(a.shape[-1], depth, "contracted dimensions")

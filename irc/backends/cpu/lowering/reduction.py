@@ -10,8 +10,8 @@ from irc.backends.cpu.steps import Loop
 from irc.backends.cpu.tensor import Tensor
 from irc.backends.cpu.terms import Term, number, position, size_term
 from irc.core.element_type import boolean, f32, f64, u8
+from irc.passes.rounding import LONGEST_NARROW_SUM
 
-_LONGEST_NARROW_SUM = 4096
 _LONGEST_RUNNING_SUM = 32
 
 
@@ -24,15 +24,19 @@ class Rows:
 
     def total(self, term: Term) -> Term:
         """Long sums of f32 are taken in f64, where their error does not grow with the length."""
-        is_long = term.type is f32 and limits(self.count)[1] > _LONGEST_NARROW_SUM
+        is_long = term.type is f32 and limits(self.count)[1] > LONGEST_NARROW_SUM
         return (term.to(f64) if is_long else term).apply("sum").to(term.type)
 
     def mean(self, term: Term) -> Term:
         return self.total(term) / size_term(apply("max", self.count, 1), len(self.shape)).to(term.type)
 
+    def centred(self, x: Term) -> Term:
+        """The mean is taken in f64, so that a row of equal values gives exact zeros."""
+        return x - self.mean(x.to(f64)).to(x.type)
+
     def standard(self, x: Term, epsilon: float, *, centred: bool = True) -> Term:
         """`x` with a mean square of 1."""
-        x = x - self.mean(x) if centred else x
+        x = self.centred(x) if centred else x
         return x * _reciprocal((self.mean(x * x) + epsilon).apply("sqrt"))
 
     def reduced(self, *terms: Term) -> list[Tensor]:
@@ -84,9 +88,9 @@ def softmax(lower: Lowerer, node: Any) -> Tensor:
 
     def formula(keep: Callable[[Term], Term]) -> Term:
         if type(node) is ops.LogSoftmax:
-            return shifted - shifted.apply("exp").apply("sum").apply("log")
+            return shifted - rows.total(shifted.apply("exp")).apply("log")
         powers = keep(shifted.apply("exp"))
-        return powers * _reciprocal(powers.apply("sum"))
+        return powers * _reciprocal(rows.total(powers))
 
     return rows.normalized(formula)
 
@@ -114,8 +118,7 @@ def mean_variance(lower: Lowerer, node: ops.MVN) -> Tensor:
     rows = Rows(lower, tensor, node.normal_axes(needed(node.axes.ints(), "the axes are"), tensor.rank))
 
     def formula(keep: Callable[[Term], Term]) -> Term:
-        x = keep(rows.x)
-        x = x - rows.mean(x)
+        x = rows.centred(keep(rows.x))
         if not node.normalize_variance:
             return x
         variance, is_inside = rows.mean(x * x), node.eps_mode == "inside_sqrt"

@@ -8,7 +8,8 @@ from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
 from irc.backends.cpu.sizes import Size, apply
 from irc.backends.cpu.tensor import Tensor, replaced
 from irc.backends.cpu.terms import Term, number, position, size_term
-from irc.core.element_type import f32, f64, i64
+from irc.core.element_type import f64, i64
+from irc.reference.resampling import as_fraction
 
 
 @lowers(ops.Interpolate)
@@ -19,6 +20,8 @@ def resize(lower: Lowerer, node: ops.Interpolate) -> Tensor:
         raise Declined("it is neither nearest nor plainly linear")
     if any(node.pads_begin + node.pads_end) or node.keep_aspect_ratio_policy != "stretch":
         raise Declined("it pads, or keeps the aspect ratio")
+    if node.coordinate_transformation_mode == "tf_crop_and_resize":
+        raise Declined("it crops")
     axes = needed(node.resized_axes, "the axes are")
     scales = [None] * len(axes)
     if node.shape_calculation_mode == "scales":
@@ -40,9 +43,12 @@ def resize(lower: Lowerer, node: ops.Interpolate) -> Tensor:
 
 def _resized(node: ops.Interpolate, tensor: Tensor, axis: int, count: Size, scale: float | None) -> Tensor:
     rank, size = tensor.rank, tensor.shape[axis]
-    old, new = (size_term(length, rank).to(f32) for length in (size, count))
-    ratio = new / old if scale is None else number(scale, f32)
-    at = _coordinate(node.coordinate_transformation_mode, position(axis, rank).to(f32), old, new, ratio)
+    old, new = (size_term(length, rank).to(f64) for length in (size, count))
+    over, under = (
+        (new, old) if scale is None else (number(n, f64) for n in as_fraction(scale).as_integer_ratio())
+    )
+    own, ratio = position(axis, rank).to(f64), over / under
+    at = _coordinate(node.coordinate_transformation_mode, own, old, new, over, under)
 
     def picked(where: Term) -> Term:
         inside = where.to(i64).clamped(0, size_term(size - 1, rank))
@@ -52,18 +58,19 @@ def _resized(node: ops.Interpolate, tensor: Tensor, axis: int, count: Size, scal
     shape = replaced(tensor.shape, axis, count)
     if node.mode == "nearest":
         if node.coordinate_transformation_mode == "tf_half_pixel_for_nn":  # An unchanged axis stays as it is.
-            at = ratio.apply("equal", 1).where(position(axis, rank).to(f32), at)
+            at = ratio.apply("equal", 1).where(own, at)
         return Tensor(shape, picked(_nearest(node.nearest_mode, at, ratio)))
     below = at.apply("floor")
     weight = (at - below).to(tensor.type)
     return Tensor(shape, picked(below + 1).apply("fma", weight, picked(below) * (-weight + 1)))
 
 
-def _coordinate(mode: str, at: Term, old: Term, new: Term, ratio: Term) -> Term:
-    centred = (at + 0.5) / ratio
+def _coordinate(mode: str, at: Term, old: Term, new: Term, over: Term, under: Term) -> Term:
+    """The scale is `over / under`. Dividing last keeps whole numbers and halves exact."""
+    centred = (at + 0.5) * under / over
     match mode:
         case "asymmetric":
-            return at / ratio
+            return at * under / over
         case "tf_half_pixel_for_nn":
             return centred
         case "align_corners":
@@ -78,9 +85,9 @@ def _coordinate(mode: str, at: Term, old: Term, new: Term, ratio: Term) -> Term:
 def _nearest(mode: str, at: Term, ratio: Term) -> Term:
     match mode:
         case "round_prefer_floor":
-            return (at.to(f64) - 0.5).apply("ceil")
+            return (at - 0.5).apply("ceil")
         case "round_prefer_ceil":
-            return (at.to(f64) + 0.5).apply("floor")
+            return (at + 0.5).apply("floor")
         case "simple":
             return (ratio < 1).where(at.apply("ceil"), at.apply("floor"))
     return at.apply(mode)

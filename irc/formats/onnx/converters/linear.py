@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from irc import ops
-from irc.core.element_type import f64, i64
+from irc.core.element_type import f32, f64, i64
 from irc.core.output import Output
 from irc.formats.onnx.converters.common import Made, arange, cast, in_wide_floats, like, size, sizes, type_of
 from irc.formats.onnx.converters.control import scanned
@@ -21,15 +21,20 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Made | Whole:
+    factors = [alpha] if c is None or beta == 0 else [alpha, beta]
+    kind, is_scaled = a.element_type, any(factor != 1 for factor in factors)
+    # The factors may bring back into range a product that a narrow float cannot hold.
+    is_narrow = is_scaled and type_of(a).is_float and kind.bitwidth < 32
+    if is_narrow:
+        a, b = cast(a, f32), cast(b, f32)
     product = ops.MatMul(a, b, bool(transA), bool(transB)).output()
-    terms = [(product, alpha)] if c is None or beta == 0 else [(product, alpha), (c, beta)]
-    if all(factor == 1 for _, factor in terms):
-        return product if len(terms) == 1 else product + terms[1][0]
-    if type_of(a).is_integer:
-        scaled = [cast(term, f64) * factor for term, factor in terms]
-        return Whole(cast(sum(scaled[1:], scaled[0]), a.element_type))
-    scaled = [term if factor == 1 else term * like(term, factor) for term, factor in terms]
-    return sum(scaled[1:], scaled[0])
+    values = [product] if c is None or beta == 0 else [product, c]
+    working = f32 if is_narrow else f64 if is_scaled and kind.is_integer else None
+    if working is not None:
+        values = [cast(value, working) for value in values]
+    scaled = [v if factor == 1 else v * like(v, factor) for v, factor in zip(values, factors, strict=True)]
+    total = sum(scaled[1:], scaled[0])
+    return total if working is None else Whole(cast(total, kind))
 
 
 @converter("Einsum")

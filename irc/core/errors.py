@@ -25,6 +25,10 @@ class ValidationError(IrcError):
     """A node's inputs or attributes cannot be right, whatever the dynamic sizes turn out to be."""
 
 
+class ElementTypeError(ValidationError):
+    """A node's inputs have element types that its op does not take, or does not take together."""
+
+
 class UnsupportedError(IrcError):
     """The model is valid, but irc, the format or the backend cannot do what it asks."""
 

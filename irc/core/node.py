@@ -12,7 +12,7 @@ import numpy as np
 from irc.core import values
 from irc.core.declaration import Declared, as_outputs
 from irc.core.element_type import ANY, INTEGER, Array, ElementType, Kinds, dynamic
-from irc.core.errors import IrcError, UnsupportedError, ValidationError, unknown_name
+from irc.core.errors import ElementTypeError, IrcError, UnsupportedError, ValidationError, unknown_name
 from irc.core.host_tensor import HostTensor
 from irc.core.output import Input, Output, Value
 from irc.core.provenance import Provenance, source_names
@@ -157,10 +157,12 @@ class Node(Declared):
             if source is not None:
                 merged = shared.merge(source.element_type)
                 if merged is None:
-                    self.fail(f"element types differ, {shared} and {source.element_type}")
+                    raise ElementTypeError(
+                        self.explain(f"element types differ, {shared} and {source.element_type}")
+                    )
                 shared = merged
         if shared.kind not in kinds and shared is not dynamic:
-            self.fail(f"the element type {shared} is not {' or '.join(kinds)}")
+            raise ElementTypeError(self.explain(f"the element type {shared} is not {' or '.join(kinds)}"))
         return shared
 
     def equal_size(self, a: IntLike, b: IntLike, what: str = "dimensions") -> Dimension:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from irc import ops
 from irc.core.element_type import dynamic
-from irc.core.errors import IrcError, UnsupportedError, ValidationError
+from irc.core.errors import ElementTypeError, IrcError, UnsupportedError, ValidationError
 from irc.core.function import Function
 from irc.core.graph import post_order
 from irc.core.limits import MAX_INFERRED_INPUT
@@ -51,16 +51,15 @@ class Translation:
         except UnsupportedError as error:
             return self._opaque(str(error), self._output_types())
         except ValidationError as error:
-            reason = str(error).partition("\n")[0]
-            if not self._is_limit_of_irc(reason):
+            if not self._is_limit_of_irc(error):
                 raise
-            return self._opaque(reason, self._output_types())
+            return self._opaque(str(error).partition("\n")[0], self._output_types())
 
-    def _is_limit_of_irc(self, fault: str) -> bool:
+    def _is_limit_of_irc(self, fault: ValidationError) -> bool:
         """ONNX allows element types, such as strings, in places where irc's ops do not."""
         if any(value.element_type.kind in ("string", "opaque", "dynamic") for value in self.values):
             return True
-        return "element type" in fault and not self.captures and bool(self._inferred_types())
+        return isinstance(fault, ElementTypeError) and not self.captures and bool(self._inferred_types())
 
     def _translated(self) -> list[Output]:
         context, node, domain = self.context, self.node, self.node.domain
@@ -94,7 +93,7 @@ class Translation:
             known = known + given[0]
         attributes = {attribute.name: self._attribute(attribute) for attribute in self.node.attribute}
         try:
-            result = converter(given, attributes, self.names)
+            result = converter(given, attributes, self.names, len(self.node.output))
         except (ValueError, IndexError, ArithmeticError) as error:
             raise ValidationError(f"its inputs and attributes do not fit together: {error}") from error
         if isinstance(result, Items):

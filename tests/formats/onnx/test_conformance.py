@@ -98,8 +98,8 @@ def test_node_cases(vary):
     assert len(verdicts) > (1000 if vary is as_given else 300)
     assert [name for name, found in verdicts.items() if found == "wrong"] == []
     refused = [name for name, found in verdicts.items() if found == "refused"]
-    if vary is with_dynamic_sizes:  # The standard defines these two only for static sizes.
-        refused = [name for name in refused if not re.search("causal_conv|rotary", name)]
+    if vary is with_dynamic_sizes:  # The standard defines this one only for static sizes.
+        refused = [name for name in refused if "causal_conv" not in name]
     assert [name for name in refused if not MAY_BE_REFUSED.search(name)] == []
 
 

@@ -6,8 +6,9 @@ import onnxruntime
 import pytest
 
 import irc
-from irc.formats.onnx.converters import converted_ops
+from irc.formats.onnx.converters import converted_ops, find_converter
 from irc.formats.onnx.reader import from_proto
+from irc.formats.onnx.writer import to_model
 from tests.oracles import assert_same, floats
 
 
@@ -93,6 +94,26 @@ CASES = [
     ("RNN", 14, recurrent(1, 2), BOTH_WAYS | {"activations": ["Relu", "Tanh"]}, 2),
     ("NonMaxSuppression", 11, [floats(1, 5, 4), floats(1, 2, 5), i64(3), f32(0.3)], {}),
     ("DFT", 17, [floats(2, 5, 2), np.int64(8)], {"axis": -2}),
+    ("AffineGrid", 20, [floats(1, 2, 3), i64(1, 3, 4, 5)], {}),
+    ("AffineGrid", 20, [floats(2, 2, 3), i64(2, 3, 1, 5)], {}),
+    ("AffineGrid", 20, [floats(1, 3, 4), i64(1, 1, 2, 3, 4)], {"align_corners": 1}),
+    ("MeanVarianceNormalization", 13, [IMAGE], {}),
+    ("MeanVarianceNormalization", 9, [X], {"axes": [-1]}),
+    ("BatchNormalization", 15, [floats(5), f32(2), f32(0.5), f32(1), f32(4)], {}),
+    ("GroupNormalization", 21, [IMAGE, floats(4), POSITIVE], {"num_groups": 2, "stash_type": 11}),
+    ("LayerNormalization", 17, [X, POSITIVE], {}, 3),
+    ("Clip", 13, [np.array(2, np.float32), f32(0)], {}),
+    ("Pow", 15, [f32(-1, -1), np.array([2**24 + 1, 3], np.int32)], {}),
+    ("Slice", 13, [X, i64(-1), i64(2**63 - 1), i64(1), i64(-1)], {}),
+    ("ScatterElements", 17, [f32(1, 2, 3), i64(1, 1), f32(5, 4)], {"reduction": "max"}),
+    ("CenterCropPad", 18, [X, i64(1, 6)], {"axes": [-1, 1]}),
+    ("CenterCropPad", 18, [X, i64(5, 2, 4)], {}),
+    ("HannWindow", 17, [np.array(6)], {"periodic": 0}),
+    ("HammingWindow", 17, [np.array(7)], {}),
+    ("BlackmanWindow", 17, [np.array(5, np.int32)], {"output_datatype": 11}),
+    ("NegativeLogLikelihoodLoss", 13, [X, i64(0, 2, -1, 1, 1, -1, 0, 0).reshape(2, 4), f32(1, 2, 3)],
+     {"ignore_index": -1}),
+    ("SoftmaxCrossEntropyLoss", 13, [floats(2, 3), i64(2, 0)], {"reduction": "none"}, 2),
 ]  # fmt: skip
 
 
@@ -124,6 +145,46 @@ def test_agrees_with_onnxruntime(case, fed):
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
     assert_same(run(model, feed), expected)
+
+
+def test_half_precision_is_normalized_without_overflow():
+    x = (IMAGE * 1000).astype(np.float16)
+    centred = x - x.mean((0, 2, 3), float, keepdims=True)
+    expected = (centred / centred.std((0, 2, 3), keepdims=True)).astype(np.float16)
+    assert_same(run(*one_node("MeanVarianceNormalization", 13, [x], {}, fed=1)), [expected], rtol=2e-3)
+
+
+def test_the_first_group_normalization_has_a_scale_for_each_group():
+    model, feed = one_node("GroupNormalization", 18, [IMAGE, f32(2, 3), f32(0, 1)], {"num_groups": 2}, fed=1)
+    groups = IMAGE.reshape(2, 2, -1)
+    plain = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
+    assert_same(run(model, feed), [(plain * f32([2], [3]) + f32([0], [1])).reshape(IMAGE.shape)])
+
+
+@pytest.mark.parametrize(
+    ("opset", "length", "attributes"), [(13, 6, {}), (18, 6, {"num_outputs": 3}), (18, 5, {"num_outputs": 3})]
+)
+def test_a_split_has_the_parts_that_have_no_name(opset, length, attributes):
+    x = floats(length)
+    model, feed = one_node("Split", opset, [x], attributes, 3, fed=1)
+    model.graph.node[0].output[2] = ""
+    del model.graph.output[2]
+    assert_same(run(model, feed), [x[:2], x[2:4]])
+    assert_same(run(to_model(from_proto(model)), feed), [x[:2], x[2:4]])
+
+
+def test_a_reduction_ahead_of_its_opset_is_written_back():
+    inputs = [f32(1, 2, 3), i64(1, 1), f32(5, 4)]
+    model, feed = one_node("ScatterElements", 17, inputs, {"reduction": "max"}, fed=1)
+    assert_same(run(to_model(from_proto(model)), feed), [f32(1, 5, 3)])
+
+
+def test_ops_before_opset_27_need_no_function_body():
+    """A body is whatever the installed onnx says, and releases differ."""
+    schemas = onnx.defs.get_all_schemas_with_history()
+    defined = [s for s in schemas if not s.domain and (s.has_function or s.has_context_dependent_function)]
+    left = {s.name for s in defined if s.since_version < 27 and not find_converter(s.name, s.since_version)}
+    assert left == {"SequenceMap"}
 
 
 def test_an_even_lrn_window_reaches_further_up():

@@ -1,12 +1,14 @@
 """The converters of ONNX's standard ops, by family. Importing a family registers it."""
 
 from irc.formats.onnx.converters import (  # noqa: F401
+    attention,
     control,
     convolution,
     elementwise,
     generators,
     indexing,
     linear,
+    losses,
     normalization,
     quantization,
     recurrent,

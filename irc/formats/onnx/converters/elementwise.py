@@ -11,7 +11,17 @@ from irc.core import element_type as et
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen, fixed, in_wide_floats, like, type_of, wide
+from irc.formats.onnx.converters.common import (
+    Made,
+    cast,
+    chosen,
+    fixed,
+    in_wide_floats,
+    like,
+    scalar,
+    type_of,
+    wide,
+)
 from irc.formats.onnx.converters.generators import uniform
 from irc.formats.onnx.converters.registry import Wanted, Whole, converter
 from irc.formats.onnx.types import element_type
@@ -82,7 +92,10 @@ def power(base: Output, exponent: Output) -> Made:
         return ops.Power(base, like(base, known))
     if kind.is_integer and exponent.element_type.is_integer:
         return ops.Power(base, cast(exponent, kind))
-    common = et.f32 if kind.is_float and max(kind.bitwidth, exponent.element_type.bitwidth) <= 32 else et.f64
+    # Past 2 ** 24, f32 makes every integer even, which would lose the sign of the power.
+    widest_exponent = 32 if exponent.element_type.is_float else 16
+    is_narrow = kind.is_float and kind.bitwidth <= 32 and exponent.element_type.bitwidth <= widest_exponent
+    common = et.f32 if is_narrow else et.f64
     return cast(ops.Power(cast(base, common), cast(exponent, common)), kind)
 
 
@@ -138,8 +151,13 @@ def clip(x: Output, low: Output | None = None, high: Output | None = None) -> Ma
         return ops.Clamp(x, start, stop)
     if x.element_type.is_float:
         low, high = like(x, -widest) if low is None else low, like(x, widest) if high is None else high
-    raised = x if low is None else ops.Maximum(x, low)
-    return raised if high is None else ops.Minimum(raised, high)
+    raised = x if low is None else ops.Maximum(x, _within_rank(low, x))
+    return raised if high is None else ops.Minimum(raised, _within_rank(high, x))
+
+
+def _within_rank(limit: Output, x: Output) -> Output:
+    """A limit that is a list of one must not give `x` an axis."""
+    return limit if limit.rank is not None and limit.rank <= (x.rank or 0) else scalar(limit)
 
 
 def _largest(kind: et.ElementType) -> float:
@@ -231,6 +249,18 @@ def gelu(x: Output, *, approximate: str = "none") -> Made:
 @converter("Swish")
 def swish(x: Output, *, alpha: float = 1.0) -> Made:
     return ops.Swish(x, None if alpha == 1 else like(x, alpha))
+
+
+@converter("SwiGLU", since=28)
+@in_wide_floats
+def swiglu(gate: Output, value: Output, *, alpha: float = 1.0) -> Made:
+    return swish(gate, alpha=alpha) * value
+
+
+@converter("GeGLU", since=29)
+@in_wide_floats
+def geglu(gate: Output, value: Output, *, approximate: str = "none") -> Made:
+    return gelu(gate, approximate=approximate) * value
 
 
 @converter("ThresholdedRelu")

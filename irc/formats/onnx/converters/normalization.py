@@ -1,14 +1,16 @@
 """Normalizations and softmax."""
 
 from collections.abc import Callable
+from typing import Any
 
 from irc import ops
-from irc.core.element_type import f32
+from irc.core.element_type import f32, f64
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
 from irc.formats.onnx.converters.common import (
     Made,
     along,
+    arange,
     axes_from,
     cast,
     chosen,
@@ -18,13 +20,15 @@ from irc.formats.onnx.converters.common import (
     normal_axis,
     rank_of,
     reshape,
+    size,
     sizes,
     type_of,
     wide,
 )
 from irc.formats.onnx.converters.reductions import hardmax
-from irc.formats.onnx.converters.registry import Wanted, converter
+from irc.formats.onnx.converters.registry import Ints, Wanted, Whole, converter
 from irc.formats.onnx.converters.shapes import flatten
+from irc.formats.onnx.types import element_type
 
 _EPSILON = 9.999999747378752e-06
 
@@ -76,6 +80,12 @@ def batch_normalization(
     training_mode: int = 0,
     outputs: Wanted,
 ) -> Made | list[Made]:
+    if data.rank == 1:  # It counts as one channel.
+        options: dict[str, Any] = {"epsilon": epsilon, "momentum": momentum, "training_mode": training_mode}
+        column = ops.Unsqueeze(data, [1]).output()
+        made = batch_normalization(column, scale, bias, mean, variance, **options, outputs=outputs)
+        normalized, *statistics = made if isinstance(made, list) else [made]
+        return [ops.Squeeze(normalized, [1]), *statistics]
     given = [data, scale, bias, mean, variance]
     if len(outputs) > (3 if training_mode else 1):
         raise UnsupportedError("the outputs for training before opset 14 are not supported")
@@ -109,6 +119,16 @@ def instance_normalization(data: Output, scale: Output, bias: Output, *, epsilon
     )
 
 
+@converter("GroupNormalization", since=18)
+def group_normalization_by_group(
+    data: Output, scale: Output, bias: Output, *, num_groups: int, epsilon: float = _EPSILON
+) -> Made:
+    """The scale and the bias have an element for each group."""
+    groups = arange(size(data, 1)) // (size(data, 1) // num_groups)
+    by_channel = (ops.Gather(operand, groups, 0) for operand in (scale, bias))
+    return ops.GroupNormalization(data, *by_channel, num_groups=num_groups, epsilon=epsilon)
+
+
 @converter("GroupNormalization", since=21)
 def group_normalization(
     data: Output,
@@ -118,14 +138,23 @@ def group_normalization(
     num_groups: int,
     epsilon: float = _EPSILON,
     stash_type: int = 1,
-) -> Made:
-    _check_stash(stash_type)
-    return ops.GroupNormalization(data, scale, bias, num_groups=num_groups, epsilon=epsilon)
+) -> Made | Whole:
+    operands = _stashed(stash_type, data, scale, bias)
+    return _as_stored(
+        ops.GroupNormalization(*operands, num_groups=num_groups, epsilon=epsilon), data, stash_type
+    )
 
 
-def _check_stash(stash_type: int) -> None:
-    """The schema's function body covers other precisions than f32."""
-    chosen("stash_type", stash_type, {1: None})
+def _stashed(stash_type: int, *operands: Any) -> list[Any]:
+    """irc's normalizations compute in at least f32, so only f64 asks for more."""
+    if element_type(stash_type) is not f64:
+        return list(operands)
+    return [None if operand is None else cast(operand, f64) for operand in operands]
+
+
+def _as_stored(result: Made, like: Output, stash_type: int) -> Made | Whole:
+    """Only the original node tells a runtime of another precision than f32."""
+    return result if element_type(stash_type) is f32 else Whole(cast(result, type_of(like)))
 
 
 @converter("LayerNormalization")
@@ -138,24 +167,36 @@ def layer_normalization(
     epsilon: float = _EPSILON,
     stash_type: int = 1,
     outputs: Wanted,
-) -> Made | list[Made]:
-    _check_stash(stash_type)
-    normalized = ops.LayerNormalization(data, scale, bias=bias, axis=axis, epsilon=epsilon)
+) -> Made | Whole:
+    x, scale, bias = _stashed(stash_type, data, scale, bias)
+    normalized = ops.LayerNormalization(x, scale, bias=bias, axis=axis, epsilon=epsilon)
     if len(outputs) == 1:
-        return normalized
-    rank = rank_of(data)
-    mean, variance = _moments(cast(data, f32), ints(list(range(normal_axis(axis, rank), rank))))
-    return [normalized, mean, 1 / ops.Sqrt(variance + epsilon)]
+        return _as_stored(normalized, data, stash_type)
+    if x.rank is not None:
+        axis = normal_axis(axis, x.rank)
+    mean, variance = _moments(wide(x), ints(range(axis, 0)) if axis < 0 else axes_from(x, axis))
+    statistics = [cast(value, element_type(stash_type)) for value in (mean, 1 / ops.Sqrt(variance + epsilon))]
+    return Whole([cast(normalized, type_of(data)), *statistics])
 
 
 @converter("RMSNormalization")
 def rms_normalization(
     data: Output, scale: Output, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
-) -> Made:
-    _check_stash(stash_type)
-    if not data.element_type.merge(scale.element_type):
-        raise UnsupportedError("a scale of another type is not supported")
-    return ops.RMSNormalization(data, scale, axis=axis, epsilon=epsilon)
+) -> Made | Whole:
+    """The result has the type of the scale."""
+    x, factors = _stashed(stash_type, data, scale)
+    if x.element_type.merge(factors.element_type):
+        return _as_stored(ops.RMSNormalization(x, factors, axis=axis, epsilon=epsilon), scale, stash_type)
+    common = f64 if f64 in (x.element_type, factors.element_type) else f32
+    normalized = ops.RMSNormalization(cast(x, common), cast(factors, common), axis=axis, epsilon=epsilon)
+    return cast(normalized, type_of(scale))
+
+
+@converter("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(data: Output, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Whole:
+    x = wide(data)
+    mean, variance = _moments(x, ints(axes) if axes else axes_from(x, 0))
+    return Whole(cast((x - mean) / (ops.Sqrt(variance) + epsilon), type_of(data)))
 
 
 @converter("LpNormalization")

@@ -1,7 +1,8 @@
 """The table of converters. A converter's signature is its op's schema.
 
 Inputs come by position and attributes by keyword. A converter may also ask for the keyword
-`outputs`: for each output up to the last one that the node has, whether it is wanted. It raises
+`outputs`: for each output up to the last one that the node has, whether it is wanted; or for
+`output_count`, which also counts those at the end that have no name. It raises
 UnsupportedError for what it cannot express, and the node is then kept as it is.
 """
 
@@ -23,6 +24,8 @@ Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 Strings = tuple[str, ...]
 Wanted = list[bool]
+
+_ON_OUTPUTS = ("outputs", "output_count")
 
 
 class Subgraph(Protocol):
@@ -69,7 +72,7 @@ class Converter:
 
     @cached_property
     def _attributes(self) -> dict[str, inspect.Parameter]:
-        return {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY and p.name != "outputs"}
+        return {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY and p.name not in _ON_OUTPUTS}
 
     @cached_property
     def _required(self) -> tuple[list[int], list[str]]:
@@ -81,14 +84,16 @@ class Converter:
         return any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
 
     @cached_property
-    def _takes_outputs(self) -> bool:
-        return any(p.name == "outputs" for p in self._parameters)
+    def _on_outputs(self) -> list[str]:
+        return [p.name for p in self._parameters if p.name in _ON_OUTPUTS]
 
     @cached_property
     def takes_items(self) -> bool:
         return bool(self._inputs) and self._inputs[0].annotation is Items
 
-    def __call__(self, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: Sequence[str]) -> Any:
+    def __call__(
+        self, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: Sequence[str], output_count: int
+    ) -> Any:
         for name, value in attributes.items():
             if name not in self._attributes:
                 raise UnsupportedError(f"the attribute {name} is not supported")
@@ -105,8 +110,9 @@ class Converter:
                 raise UnsupportedError(f"{len(inputs)} inputs are not supported")
             if None in inputs[len(self._inputs) :]:
                 raise ValidationError("an input is missing")
-        if self._takes_outputs:
-            attributes = {**attributes, "outputs": [bool(name) for name in outputs]}
+        if self._on_outputs:
+            known = {"outputs": [bool(name) for name in outputs], "output_count": output_count}
+            attributes = {**attributes, **{name: known[name] for name in self._on_outputs}}
         return self.function(*inputs, **attributes)
 
 

@@ -24,7 +24,9 @@ from irc.formats.onnx.converters.common import (
     sizes,
     sliced,
 )
-from irc.formats.onnx.converters.registry import Ints, Wanted, Whole, converter
+from irc.formats.onnx.converters.registry import Ints, Whole, converter
+
+_OPEN_ENDS = (2**31 - 1, INT64_MAX)
 
 
 @converter("Shape", in_parts=True)
@@ -93,9 +95,9 @@ def split_up(
     axis: int = 0,
     split: Ints | None = None,
     num_outputs: int | None = None,
-    outputs: Wanted,
+    output_count: int,
 ) -> Made:
-    count = len(outputs)
+    count = output_count
     if split:
         return ops.VariadicSplit(data, axis, ints(split))
     if lengths is not None and lengths.partial_shape.size != 0:
@@ -137,10 +139,15 @@ def slice_by_inputs(
 def _backward_ends(ends: Output, steps: Output) -> Output:
     """To onnxruntime the greatest integer means "to the end" in either direction."""
     stops, strides = fixed(ends), fixed(steps)
-    if stops is None or strides is None or stops.shape != strides.shape:
+    if strides is not None and (strides >= 0).all():
         return ends
-    is_open = (strides < 0) & np.isin(stops, (2**31 - 1, INT64_MAX))
-    return ops.Constant(np.where(is_open, ~stops, stops)).output() if is_open.any() else ends
+    if stops is not None and not np.isin(stops, _OPEN_ENDS).any():
+        return ends
+    if stops is not None and strides is not None and stops.shape == strides.shape:
+        return ops.Constant(np.where((strides < 0) & np.isin(stops, _OPEN_ENDS), ~stops, stops)).output()
+    long_ends = cast(ends, i64)
+    is_greatest = ops.Equal(long_ends, _OPEN_ENDS[0]) | ops.Equal(long_ends, _OPEN_ENDS[1])
+    return ops.Select(is_greatest & (steps < 0), -ends, ends).output()
 
 
 @converter("Expand")
@@ -187,6 +194,17 @@ def pad(
             halves = [ops.ScatterElementsUpdate(zeros, axes, half, 0) for half in halves]
     padded = ops.Pad(data, halves[0], halves[1], value, mode)  # type: ignore[arg-type]
     return Whole(padded) if axes is not None and isinstance(halves[0], ops.ScatterElementsUpdate) else padded
+
+
+@converter("CenterCropPad", since=18)
+def center_crop_pad(data: Output, target: Output, *, axes: Ints | None = None) -> Whole:
+    """An odd element is cropped from the end, or added there."""
+    current, wanted = sizes(data), cast(target, i64)
+    if axes is not None:
+        wanted = ops.ScatterElementsUpdate(current, ints(axes), wanted, 0).output()
+    growth = wanted - current
+    before = ops.Divide(growth, 2, pythondiv=False)
+    return Whole(ops.Pad(data, before, growth - before))
 
 
 @converter("DepthToSpace")

@@ -1,4 +1,8 @@
-"""Fourier transforms and filter banks. The last axis of a signal holds one real part, or two parts."""
+"""Fourier transforms, windows and filter banks. A signal's last axis holds one real part, or two parts."""
+
+import functools
+import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,7 +22,7 @@ from irc.formats.onnx.converters.common import (
     size,
     sizes,
 )
-from irc.formats.onnx.converters.registry import converter
+from irc.formats.onnx.converters.registry import Floats, converter
 from irc.formats.onnx.types import element_type
 
 
@@ -65,6 +69,33 @@ def stft(
     starts = ops.Range(np.int64(0), total - count + 1, scalar(cast(step, i64)), i64)
     frames = ops.Gather(signal, along(starts, 0, 2) + arange(count), 1).output()
     return dft(frames if window is None else frames * along(window, 0, 2), onesided=onesided)
+
+
+def _cosine_window(length: Output, weights: Floats, periodic: int, output_datatype: int) -> Made:
+    """weights[0] - weights[1] * cos(t) + weights[2] * cos(2 * t), as t makes one turn."""
+    count = scalar(cast(length, i64))
+    angles = cast(arange(count), f64) * (2 * np.pi) / cast(count if periodic else count - 1, f64)
+    waves = (ops.Cos(angles * k) * (weight * (-1) ** k) for k, weight in enumerate(weights[1:], 1))
+    return cast(functools.reduce(operator.add, waves) + weights[0], element_type(output_datatype))
+
+
+def _window(*weights: float) -> Callable[..., Made]:
+    def convert(length: Output, *, periodic: int = 1, output_datatype: int = 1) -> Made:
+        return _cosine_window(length, weights, periodic, output_datatype)
+
+    return convert
+
+
+converter("HannWindow", since=17)(_window(0.5, 0.5))
+converter("HammingWindow", since=17)(_window(25 / 46, 21 / 46))
+converter("BlackmanWindow", since=17)(_window(0.42, 0.5, 0.08))
+
+
+@converter("HammingWindow", since=29)
+def hamming_window(
+    length: Output, *, alpha: float = 0.54, beta: float = 0.46, periodic: int = 1, output_datatype: int = 1
+) -> Made:
+    return _cosine_window(length, (alpha, beta), periodic, output_datatype)
 
 
 @converter("MelWeightMatrix")

@@ -3,8 +3,10 @@
 from typing import Any
 
 from irc import ops
+from irc.core.element_type import ElementType
+from irc.core.errors import ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import chosen, length_of
+from irc.formats.onnx.converters.common import arange, cast, chosen, length_of, reshape, sizes, type_of, wide
 from irc.formats.onnx.converters.convolution import window
 from irc.formats.onnx.converters.registry import Ints, Whole, converter
 
@@ -23,6 +25,32 @@ def grid_sample(
 ) -> Whole:
     modes = chosen("mode", mode, _SAMPLING), chosen("padding_mode", padding_mode, _BORDERS)
     return Whole(ops.GridSample(data, grid, bool(align_corners), *modes))
+
+
+@converter("AffineGrid", since=20)
+def affine_grid(theta: Output, image_shape: Output, *, align_corners: int = 0) -> Whole:
+    """Each point is theta @ (x, y, 1) or theta @ (x, y, z, 1), where x runs along the last axis."""
+    if image_shape.partial_shape.is_static:
+        rank = length_of(image_shape) - 2
+    elif theta.partial_shape[2].is_static:
+        rank = length_of(theta, 2) - 1
+    else:
+        rank = length_of(theta, 1)
+    if rank not in (2, 3):
+        raise ValidationError("the grid must have two or three spatial axes")
+    matrices = reshape(wide(theta), sizes(theta, 0, 1), [1] * rank + [rank, rank + 1])
+    grid = ops.Gather(matrices, rank, -1).output()
+    for column in range(rank):
+        count = ops.Gather(image_shape, -1 - column, 0).output()
+        places = _grid_line(count, type_of(matrices), bool(align_corners))
+        grid = grid + ops.Gather(matrices, column, -1) * ops.Unsqueeze(places, list(range(1, column + 2)))
+    return Whole(cast(grid, type_of(theta)))
+
+
+def _grid_line(count: Output, kind: ElementType, align_corners: bool) -> Output:
+    """The centres of `count` pixels, between -1 and 1. With `align_corners`, a single one is at -1."""
+    span = ops.Maximum(count - 1, 1).output() if align_corners else count
+    return cast(2 * arange(count) + int(not align_corners) - span, kind) / cast(span, kind)
 
 
 def _roi_align(default_alignment: str) -> Any:

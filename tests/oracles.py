@@ -13,6 +13,7 @@ from irc.core.composite import decomposed
 from irc.core.declaration import as_outputs
 from irc.core.element_type import ElementType
 from irc.core.evaluator import evaluate_outputs
+from irc.core.fields import is_internal
 from irc.core.shape import PartialShape
 from irc.ops.opsets import first_opset
 
@@ -111,7 +112,7 @@ def openvino_model(node, feed):
     attributes = {
         _SPELLINGS.get(name, name): list(value) if isinstance(value, tuple) else getattr(value, "name", value)
         for name, value in node.attributes.items()
-        if value is not None and not node.attribute_fields[name].is_internal
+        if value is not None and not is_internal(node.attribute_fields[name])
     }
     factory = NodeFactory(f"opset{first_opset(type(node))}")
     peer = factory.create(node.type_info.name, [source.output(0) for source in sources], attributes)

@@ -5,11 +5,12 @@ import itertools
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+import attrs
+
 import irc.backends.cpu
 import irc.formats.onnx.emitters
 from irc import ops
 from irc.backends.cpu.lowering.lowerer import RULES
-from irc.core.fields import REQUIRED, Attribute
 from irc.core.registry import find_op, registered_ops
 from irc.formats.onnx.writer.builder import has_emitter
 from irc.ops.opsets import first_opset
@@ -62,10 +63,10 @@ def _support(kind: type[irc.Node]) -> str:
     return " ".join(f"{name}: {word}." for name, word in words.items())
 
 
-def _attribute(field: Attribute) -> str:
-    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+def _attribute(field: "attrs.Attribute[Any]") -> str:
+    choices = get_args(field.type) if get_origin(field.type) is Literal else ()
     values: list[Any] = sorted(choices, key=lambda choice: choice != field.default)
-    values = values or [field.default] * (field.default is not REQUIRED)
+    values = values or [field.default] * (field.default is not attrs.NOTHING)
     return field.name + "=" * bool(values) + "|".join(map(repr, values))
 
 

@@ -41,7 +41,8 @@ class BodyNode(Node):
                 value.owner = self
             return value
 
-        vars(self).update({name: owned(value) for name, value in self.attributes.items()})
+        for name, value in self.attributes.items():
+            self.store_attribute(name, owned(value))
 
     @property
     def bodies(self) -> Sequence[Function]:

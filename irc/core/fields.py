@@ -8,20 +8,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Union, get_args, get_origin
 
+import attrs
 import numpy as np
 
 from irc.core.element_type import ElementType
+from irc.core.errors import IrcError
 from irc.core.output import Output, Value
 from irc.core.shape import PartialShape, as_shape
 
 if TYPE_CHECKING:
     from irc.core.node import Node
-
-REQUIRED: Any = object()
 
 
 class InputField:
@@ -100,27 +100,88 @@ def optional() -> Any:
     return None
 
 
-@dataclass
-class _Internal:
-    default: Any
-
-
 def internal(default: Any) -> Any:
     """The default of an attribute that is cloned and kept in `.irc`, but not visited."""
-    return _Internal(default)
+    return attrs.field(default=default, metadata={"is_internal": True})
 
 
-class Attribute:
-    """A declared attribute. It has no `__get__`, so reads go straight to the node's `__dict__`."""
+def is_internal(field: attrs.Attribute[Any]) -> bool:
+    return "is_internal" in field.metadata
 
-    def __init__(self, name: str, annotation: Any, default: Any) -> None:
-        self.name, self.annotation = name, annotation
-        self.is_internal = isinstance(default, _Internal)
-        self.default = default.default if self.is_internal else default
-        self.convert = _converter(annotation)
 
-    def __set__(self, node: Node, value: Any) -> None:
-        node.set_attribute(self.name, value)
+class Derived:
+    """A tuple attribute that, while it is left empty, reads as what `fill` makes of the node."""
+
+    def __init__(self, fill: Callable[[Any], tuple[Any, ...]]) -> None:
+        self._fill = fill
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, node: Node | None, owner: Any = None) -> Any:
+        return self if node is None else node.given_attribute(self._name) or self._fill(node)
+
+    def __set__(self, node: Node, value: tuple[Any, ...]) -> None:
+        vars(node)[self._name] = value
+
+
+def derived(fill: Callable[[Any], tuple[Any, ...]]) -> Any:
+    """The default of a tuple attribute whose items depend on the node, such as one for each axis."""
+    return Derived(fill)
+
+
+class Schema:
+    """The attributes of an op class: for each name, its annotation and what the class body gave it.
+
+    attrs takes a third of a millisecond to write a class's methods, and a model uses few of the ops.
+    So it does that on first use, and a subclass that adds no attribute shares its base's Schema.
+    """
+
+    def __init__(self, declared: dict[str, tuple[Any, Any]]) -> None:
+        self.declared = declared
+        self._record: Any = None
+
+    @property
+    def record(self) -> Any:
+        """An attrs class with these fields, whose `__init__` and `__setattr__` work on nodes."""
+        if self._record is None:
+            body = {name: () if isinstance(d, Derived) else d for name, (_, d) in self.declared.items()}
+            body["__annotations__"] = {name: annotation for name, (annotation, _) in self.declared.items()}
+            self._record = _define(type("Attributes", (), body))
+        return self._record
+
+
+def _with_converters(_: type, fields: list[attrs.Attribute[Any]]) -> list[attrs.Attribute[Any]]:
+    return [f.evolve(alias=f.name, converter=f.converter or _field_converter(f)) for f in fields]
+
+
+def _reinfer(node: Node, field: attrs.Attribute[Any], value: Any) -> Any:
+    node._edit(partial(node.store_attribute, field.name), node.given_attribute(field.name), value)
+    return value
+
+
+_define = attrs.define(
+    slots=False,
+    eq=False,
+    repr=False,
+    match_args=False,
+    kw_only=True,
+    auto_attribs=True,
+    field_transformer=_with_converters,
+    on_setattr=[attrs.setters.convert, attrs.setters.validate, _reinfer],
+)
+
+
+def _field_converter(field: attrs.Attribute[Any]) -> Callable[[Any], Any]:
+    convert, default = _converter(field.type), field.default
+
+    def converted(value: Any) -> Any:
+        try:
+            return value if value is default else convert(value)
+        except (TypeError, ValueError, OverflowError, IrcError) as error:
+            raise ValueError(f"attribute {field.name}: {error}") from None
+
+    return converted
 
 
 def _converter(annotation: Any) -> Callable[[Any], Any]:

@@ -11,14 +11,13 @@ import numpy as np
 import xxhash
 
 from irc.core.backing import check_unchanged
-from irc.core.element_type import Array, ElementType, f32
+from irc.core.element_type import Array, ElementType
 from irc.core.expression import Apply, Expression, Symbol
 from irc.core.function import Function
 from irc.core.memory import release_pages, without_collection
-from irc.core.node import Node
+from irc.core.node import Node, NodeState
 from irc.core.shape import PartialShape
 from irc.core.symint import SymInt
-from irc.core.terminals import Parameter
 
 _BLOCK_BYTES = 1 << 24
 
@@ -142,5 +141,5 @@ def _source(kind: type) -> bytes:
 
 def _undeclared_state(node: Node) -> dict[str, Any]:
     """What a user's op keeps on itself beside its fields."""
-    usual = {*vars(Parameter(f32, [])), *node.attributes} - {"element_type", "shape", "default"}
+    usual = {"name", *NodeState.__annotations__, *node.attributes}
     return {name: value for name, value in vars(node).items() if name not in usual}

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
+import attrs
 import numpy as np
 
 from irc.core import values
-from irc.core.declaration import Declared, as_outputs
+from irc.core.declaration import Declared, as_outputs, store
 from irc.core.element_type import ANY, INTEGER, Array, ElementType, Kinds, dynamic
 from irc.core.errors import ElementTypeError, IrcError, UnsupportedError, ValidationError, unknown_name
 from irc.core.host_tensor import HostTensor
@@ -24,14 +24,32 @@ if TYPE_CHECKING:
     from irc.core.function import Function
 
 
-class Node(Declared):
+class NodeState:
+    """What a node holds besides its fields. Most nodes never assign what has a default here."""
+
+    inputs: list[Output]
+    outputs: list[Output]
+    metadata: dict[str, Any]
+    layout: tuple[int, ...] = ()
+    """How many of the inputs each input field holds."""
+    function: Function | None = None
+    control_inputs: tuple[Node, ...] = ()
+    control_users: tuple[Node, ...] = ()
+    device: str = ""
+    provenance: Provenance = ""
+    equalities: tuple[tuple[Dimension, Dimension], ...] = ()
+    own_sizes: dict[tuple[int, int], Dimension] | None = None
+    is_stale: bool = False
+
+
+class Node(Declared, NodeState):
     """One operation. A subclass declares fields, and defines `validate_and_infer_types` and `compute`.
 
     Construction validates. A node is detached until a Function adopts it.
     """
 
     if TYPE_CHECKING:
-        name: str = dataclasses.field(default="", kw_only=True)
+        name: str = attrs.field(default="", kw_only=True)
 
     is_pure: ClassVar[bool] = True
     """False for ops with randomness or state, which are never folded or merged."""
@@ -46,22 +64,20 @@ class Node(Declared):
     """Whether `compute` gets floats narrower than 32 bits as f32. Never so for ops that move."""
 
     def __init__(self, *positional: Any, name: str = "", **named: Any) -> None:
-        self.name = name
-        self.inputs, self.layout = self._take_arguments(positional, named)
-        self._start()
+        store(self, "name", name)
+        self._attach(*self._take_arguments(positional, named))
         self.infer()
 
+    def _attach(self, inputs: list[Output], layout: tuple[int, ...]) -> None:
+        store(self, "inputs", inputs)
+        store(self, "layout", layout)
+        store(self, "outputs", [])
+        store(self, "metadata", {})
+        store(self, "provenance", self.name)
+        self._start()
+
     def _start(self) -> None:
-        self.outputs: list[Output] = []
-        self.function: Function | None = None
-        self.control_inputs: tuple[Node, ...] = ()
-        self.control_users: tuple[Node, ...] = ()
-        self.device = ""
-        self.metadata: dict[str, Any] = {}
-        self.provenance: Provenance = self.name
-        self.equalities: tuple[tuple[Dimension, Dimension], ...] = ()
-        self.own_sizes: dict[tuple[int, int], Dimension] | None = None
-        self.is_stale = False
+        """Set up the state that a subclass adds, before the first inference."""
 
     # What an op defines.
 
@@ -233,7 +249,10 @@ class Node(Declared):
 
     def infer(self) -> None:
         """Validate, and work out all that can be known about the outputs."""
-        self.equalities, self.is_stale = (), False
+        if self.equalities:
+            self.equalities = ()
+        if self.is_stale:
+            store(self, "is_stale", False)
         self.validate_and_infer_types()
         values.infer_values(self)
 
@@ -333,22 +352,20 @@ class Node(Declared):
     def shallow_copy(self) -> Self:
         """A detached copy with the same inputs, attributes and inferred types, and no edges out."""
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        twin.inputs, twin.metadata = list(self.inputs), dict(self.metadata)
-        twin.function, twin.control_users = None, ()
-        twin.own_sizes = self.own_sizes and dict(self.own_sizes)
-        twin.outputs = [Output(twin, output.index) for output in self.outputs]
+        vars(twin).update(
+            vars(self),
+            inputs=list(self.inputs),
+            outputs=[Output(twin, output.index) for output in self.outputs],
+            metadata=dict(self.metadata),
+            function=None,
+            control_users=(),
+            own_sizes=self.own_sizes and dict(self.own_sizes),
+        )
         for copy, output in zip(twin.outputs, self.outputs, strict=True):
             copy.descriptor, copy.names = output.descriptor, output.names
         return twin
 
     # Edits. Each re-infers the node and its users, or raises and changes nothing.
-
-    def set_attribute(self, name: str, value: Any) -> None:
-        if name not in self.attribute_fields:
-            raise unknown_name("attribute", name, self.attribute_fields)
-        old, new = self.__dict__[name], self._converted(name, value)
-        self._edit(lambda chosen: self.__dict__.update({name: chosen}), old, new)
 
     def set_input(self, index: int, value: Value) -> None:
         old = self.inputs[index]
@@ -375,17 +392,17 @@ class Node(Declared):
         assign(new)
         try:
             settle()
-        except IrcError:
+        except Exception:
             assign(old)
             settle()
             raise
 
     def __repr__(self) -> str:
         kind = self.type_info.name if hasattr(self, "type_info") else type(self).__name__
-        name = self.name or next(iter(source_names(vars(self).get("provenance", ""))), "")
+        name = self.name or next(iter(source_names(self.provenance)), "")
         if name:
             return f'node "{name}" ({kind})'
-        labels = [label for output in vars(self).get("outputs", ()) for label in output.names]
+        labels = [label for output in getattr(self, "outputs", ()) for label in output.names]
         return f"node %{labels[0]} ({kind})" if labels else f"node ({kind})"
 
     def __reduce__(self) -> Any:

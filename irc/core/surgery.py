@@ -76,7 +76,7 @@ def _with_own_variables(function: Function, taken: set[str]) -> Function:
         suffix += "_"
     for node in _stateful(function.ordered_ops()):
         if node.attributes["variable_id"] in taken:
-            vars(node)["variable_id"] += suffix
+            node.store_attribute("variable_id", node.attributes["variable_id"] + suffix)
     return function
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irc.core.declaration import literal
+from irc.core.declaration import literal, store
 from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.fields import In, internal
 from irc.core.host_tensor import HostTensor
@@ -68,8 +68,9 @@ class Constant(Node):
             array = array.copy() if array.size <= MAX_INFERRED_INPUT else array.view()
             array.flags.writeable = False
         # Graphs have many Constants, and one has nothing for the general constructor to check.
-        vars(self).update(name=name, value=array, inputs=[], layout=())
-        self._start()
+        store(self, "name", name)
+        store(self, "value", array)
+        self._attach([], ())
         self.validate_and_infer_types()
 
     def validate_and_infer_types(self) -> None:

@@ -9,6 +9,7 @@ from irc import ops
 from irc.core.body import inlined
 from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError
+from irc.core.fields import is_internal
 from irc.core.node import Node
 from irc.core.output import Output, Value
 from irc.formats.openvino.layers import is_users
@@ -51,8 +52,8 @@ def lack(node: Node) -> str | None:
     if not node.in_opsets or name == "TensorIterator":
         return "this op"
     for key, field in node.attribute_fields.items():
-        value = vars(node)[key]
-        if field.is_internal and key != "is_foldable" and value != field.default:
+        value = getattr(node, key)
+        if is_internal(field) and key != "is_foldable" and value != field.default:
             return f"the attribute {key}"
         if value in _OWN_MODES.get(key, ()):
             return f'the {key} "{value}"'

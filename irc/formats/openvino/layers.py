@@ -8,6 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from irc.core.declaration import AttributeVisitor
 from irc.core.element_type import ElementType
 from irc.core.errors import IrcError, UnsupportedError
+from irc.core.fields import is_internal
 from irc.core.node import Node
 from irc.core.registry import find_op, op_versions
 from irc.core.shape import PartialShape
@@ -74,7 +75,7 @@ def layer_label(kind: type[Node]) -> tuple[str, str]:
 
 def read_attributes(kind: type[Node], data: Mapping[str, str]) -> dict[str, Any]:
     fields = {
-        _key(kind, name): field for name, field in kind.attribute_fields.items() if not field.is_internal
+        _key(kind, name): field for name, field in kind.attribute_fields.items() if not is_internal(field)
     }
     attributes = {}
     for key, text in _plain(kind.type_info.name, data).items():
@@ -82,7 +83,7 @@ def read_attributes(kind: type[Node], data: Mapping[str, str]) -> dict[str, Any]
             raise UnsupportedError(f"the attribute {key} is not implemented")
         try:
             synonym = text if is_users(kind) else _SYNONYMS.get((key, text.lower()), text)
-            attributes[fields[key].name] = _value(synonym, fields[key].annotation)
+            attributes[fields[key].name] = _value(synonym, fields[key].type)
         except (KeyError, ValueError):
             raise IrcError(f"the attribute {key} cannot be {text[:40]!r}") from None
         except UnsupportedError as error:

@@ -129,7 +129,7 @@ class Printer:
 
     def _attributes(self, node: Node) -> Iterator[str]:
         for name, field in node.attribute_fields.items():
-            value = vars(node)[name]
+            value = getattr(node, name)
             if type(value) is not type(field.default) or hashable(value) != hashable(field.default):
                 yield f"{name}={self._owned(node, name, value)}"
 
@@ -172,7 +172,7 @@ class Printer:
     def _value(self, value: Any) -> str:
         match value:
             case Output():
-                return self._labels.get(value) or self._tensor(vars(value.node)["value"])
+                return self._labels.get(value) or self._tensor(value.node.attributes["value"])
             case None:
                 return "null"
             case bool() | np.bool_():

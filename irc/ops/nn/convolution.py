@@ -10,7 +10,7 @@ from irc.core.node import Node
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
-from irc.ops.nn.sliding import AutoPad, Ints, Sliding
+from irc.ops.nn.sliding import AutoPad, Ints, Sliding, for_each_axis
 from irc.reference import convolution
 from irc.reference.windows import Sweep
 
@@ -18,9 +18,9 @@ from irc.reference.windows import Sweep
 class Filtering(Sliding, kw_only=True):
     """A sliding window whose weights are the input `filters`."""
 
-    pads_begin: Ints = ()
-    pads_end: Ints = ()
-    dilations: Ints = ()
+    pads_begin: Ints = for_each_axis(0)
+    pads_end: Ints = for_each_axis(0)
+    dilations: Ints = for_each_axis(1)
     auto_pad: AutoPad = "explicit"
     is_grouped: ClassVar[bool] = False
     """Whether the filters have a leading axis of groups."""
@@ -32,7 +32,7 @@ class Filtering(Sliding, kw_only=True):
     def spatial_rank(self) -> int | None:
         data, filters = self.data.rank, self.filter_shape.rank
         if filters is None:
-            return len(self.strides) or None if data is None else data - 2
+            return len(self.given_attribute("strides")) or None if data is None else data - 2
         self.check(data in (None, filters - self.is_grouped), "the ranks of data and filters do not match")
         return filters - self.is_grouped - 2
 
@@ -78,7 +78,7 @@ class BackwardConvolution(Filtering):
 
     filters: In
     output_shape: OptionalAux = optional()
-    output_padding: Ints = ()
+    output_padding: Ints = for_each_axis(0)
 
     def validate_and_infer_types(self) -> None:
         groups, inputs, outputs = self.filter_channels()

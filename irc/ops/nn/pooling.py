@@ -14,7 +14,7 @@ from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
 from irc.ops.nn.layer import Layer, converted, resampled, revalidated, widened
-from irc.ops.nn.sliding import AutoPad, Ints, Sliding
+from irc.ops.nn.sliding import AutoPad, Ints, Sliding, for_each_axis
 from irc.ops.tensor import ReduceMean
 from irc.reference import pooling
 from irc.reference.resampling import Taps
@@ -23,8 +23,8 @@ from irc.reference.resampling import Taps
 class Pooling(Sliding, kw_only=True):
     """Rounding by "ceil" keeps a last, partial window; "ceil_torch" only if it starts in the data."""
 
-    pads_begin: Ints = ()
-    pads_end: Ints = ()
+    pads_begin: Ints = for_each_axis(0)
+    pads_end: Ints = for_each_axis(0)
     kernel: Ints = ()
     rounding_type: Literal["floor", "ceil", "ceil_torch"] = "floor"
     auto_pad: AutoPad = "explicit"
@@ -61,7 +61,7 @@ def _set_indices(node: Node, kind: ElementType) -> None:
 
 
 class IndexedMaxPool(Pooling):
-    dilations: Ints = ()
+    dilations: Ints = for_each_axis(1)
     index_element_type: ElementType = i64
     axis: int = 0
 
@@ -116,7 +116,7 @@ class AvgPool(AveragePooling):
     What a partial window has past the pads counts like them under "ceil", and never under "ceil_torch".
     """
 
-    dilations: Ints = ()
+    dilations: Ints = for_each_axis(1)
 
 
 class AdaptivePooling(Layer):

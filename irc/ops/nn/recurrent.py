@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from irc.core.element_type import FLOAT, INTEGER, Array
-from irc.core.fields import Aux, In, OptionalIn, internal, optional
+from irc.core.fields import Aux, In, OptionalIn, derived, internal, optional
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
@@ -34,7 +34,7 @@ class Recurrent(Inputs, kw_only=True):
     """`clip`, unless 0, limits what goes into the gates. Parameters of activations are by position."""
 
     hidden_size: int
-    activations: tuple[str, ...] = ()
+    activations: tuple[str, ...] = derived(lambda node: node.default_activations)
     activations_alpha: tuple[float, ...] = ()
     activations_beta: tuple[float, ...] = ()
     clip: float = 0.0
@@ -66,8 +66,7 @@ class Recurrent(Inputs, kw_only=True):
         """Check all but the sequence lengths, and give the batch size."""
         self.check(self.hidden_size > 0, "hidden_size must be positive")
         self.check(self.clip >= 0, "clip is negative")
-        names = vars(self)["activations"] = self.activations or self.default_activations
-        count = len(self.default_activations)
+        names, count = self.activations, len(self.default_activations)
         self.check(len(names) in [count * n for n in (1, *directions)], f"needs {count} activations")
         for name in names:
             self.check(name in gates.NAMES, f"the activation {name!r} is not one of {list(gates.NAMES)}")
@@ -278,7 +277,7 @@ class LSTMCellV0(Weights, OneStep, LSTM):
         weights: list[Any] = [self.w, self.r, self.b]
         if self.weights_format != "fico":
             weights = [Gather(source, self._gate_rows(), 0) for source in weights]
-        shared = {name: vars(self)[name] for name in LSTMCell.attribute_fields}
+        shared = {name: getattr(self, name) for name in LSTMCell.attribute_fields}
         return LSTMCell(self.x, *self.states, *weights, **shared).outputs
 
 

@@ -1,9 +1,10 @@
 """The base of the ops that slide a window over the axes after batch and channels."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from irc.core.element_type import Array
+from irc.core.fields import derived
 from irc.core.shape import PartialShape
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
 from irc.ops.nn.layer import Layer, revalidated
@@ -12,16 +13,21 @@ from irc.reference.windows import Sweep
 AutoPad = Literal["explicit", "same_upper", "same_lower", "valid"]
 Ints = tuple[int, ...]
 
-_NEUTRAL = {"strides": 1, "dilations": 1, "pads_begin": 0, "pads_end": 0, "output_padding": 0}
+_LISTS = ("strides", "dilations", "pads_begin", "pads_end")
+
+
+def for_each_axis(neutral: int) -> Any:
+    """The default of a list attribute: `neutral` for each spatial axis, once their number is known."""
+    return derived(lambda node: (neutral,) * (node.spatial_rank() or 0))
 
 
 class Sliding(Layer, kw_only=True):
-    """A list attribute that is left empty is filled with ones or zeros once the rank is known.
+    """A list attribute that is left empty reads as ones or zeros while the rank is known.
 
     `pads_begin` and `pads_end` count only when `auto_pad` is "explicit"; `explicit_pads` always holds.
     """
 
-    strides: Ints = ()
+    strides: Ints = for_each_axis(1)
 
     def spatial_rank(self) -> int | None:
         """The number of axes that the window slides over."""
@@ -37,7 +43,7 @@ class Sliding(Layer, kw_only=True):
         if rank is None:
             return None
         self.check(rank > 0, "there must be a spatial axis after the batch and the channels")
-        strides, dilations, begin, end = (self._listed(name, rank) for name in list(_NEUTRAL)[:4])
+        strides, dilations, begin, end = (self._listed(name, rank) for name in _LISTS)
         self.check(min(strides + dilations) > 0, "strides and dilations must be positive")
         taps = self.taps(rank)
         self.check(all(size.max > 0 for size in taps), "the window is empty")
@@ -49,7 +55,7 @@ class Sliding(Layer, kw_only=True):
         return sweeps
 
     def place(self, sweeps: list[Sweep], sizes: Sequence[Dimension]) -> list[Sweep]:
-        auto_pad, rounding = vars(self)["auto_pad"], vars(self).get("rounding_type", "floor")
+        auto_pad, rounding = getattr(self, "auto_pad", "explicit"), getattr(self, "rounding_type", "floor")
         return [sweep.placed(size, auto_pad, rounding) for sweep, size in zip(sweeps, sizes, strict=True)]
 
     def explicit_pads(self) -> tuple[Ints, Ints] | None:
@@ -70,9 +76,7 @@ class Sliding(Layer, kw_only=True):
         return revalidated(self, arrays).sweeps() or []
 
     def _listed(self, name: str, rank: int) -> Ints:
-        values: Ints = vars(self).get(name) or (_NEUTRAL[name],) * rank
+        values: Ints = getattr(self, name, (1,) * rank)  # Old versions of the pools have no dilations.
         if len(values) != rank:
             self.fail(f"{name} has {len(values)} values for {rank} spatial axes")
-        if name in self.attribute_fields:
-            vars(self)[name] = values
         return values

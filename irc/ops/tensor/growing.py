@@ -32,7 +32,7 @@ class BroadcastBase(Movement):
     axes_mapping: OptionalAux = optional()
 
     def result_shape(self, shape: PartialShape) -> PartialShape:
-        target, mode = sizes_in(self, self.target_shape), vars(self)["mode"]
+        target, mode = sizes_in(self, self.target_shape), self.attributes["mode"]
         self.check(mode != "explicit" or self.axes_mapping is not None, "explicit mode needs axes_mapping")
         if mode == "bidirectional":
             return self.broadcast_shape(shape, target)
@@ -52,7 +52,7 @@ class BroadcastBase(Movement):
         return target
 
     def compute(self, data: Array, target_shape: Array, axes_mapping: Array | None) -> Array:
-        target, mode = tuple(target_shape.ravel().tolist()), vars(self)["mode"]
+        target, mode = tuple(target_shape.ravel().tolist()), self.attributes["mode"]
         if mode == "explicit" and axes_mapping is not None:
             sizes = dict(zip(axes_mapping.ravel().tolist(), data.shape, strict=True))
             data = data.reshape([sizes.get(axis, 1) for axis in range(len(target))])

@@ -41,7 +41,7 @@ class ShapeOfBase(Node):
         shape, output = self.data.partial_shape, self.output()
         if output.constant is not None:
             return [Constant(output.constant).output()]
-        if shape.rank is None or not vars(self)["is_foldable"]:
+        if shape.rank is None or not self.attributes["is_foldable"]:
             return None
         sizes = self.clone_with_new_inputs(self.inputs, is_foldable=False)
         parts = [

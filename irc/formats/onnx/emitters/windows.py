@@ -31,14 +31,14 @@ def _window(node: Sliding) -> dict[str, Any]:
     sweeps, pads = _sweeps(node), node.explicit_pads()
     dilations = [sweep.dilation for sweep in sweeps]
     # Where a window may be shorter than its stride, runtimes differ on what SAME means.
-    if vars(node)["auto_pad"].startswith("same") and all(s.dilation == s.stride == 1 for s in sweeps):
+    if node.attributes["auto_pad"].startswith("same") and all(s.dilation == s.stride == 1 for s in sweeps):
         pads = None
     return {
         "kernel_shape": [int(s.taps) for s in sweeps] if all(s.taps.is_static for s in sweeps) else None,
         "strides": [sweep.stride for sweep in sweeps],
         "dilations": dilations if max(dilations) > 1 else None,
         "pads": pads and [max(amount, 0) for amount in (*pads[0], *pads[1])],
-        "auto_pad": None if pads else vars(node)["auto_pad"].upper(),
+        "auto_pad": None if pads else node.attributes["auto_pad"].upper(),
     }
 
 

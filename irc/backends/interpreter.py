@@ -15,9 +15,11 @@ from irc.core.relaxation import relaxed
 
 
 class Interpreter(Executable):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, *, needs_kernels: bool = True) -> None:
+        """Without `needs_kernels`, an op that has none is left to a runner."""
         super().__init__(function)
-        refuse_missing_ops(function)
+        if needs_kernels:
+            refuse_missing_ops(function)
         self._function = function.clone()
         self._variables: dict[str, Array] = {}
 
@@ -44,7 +46,11 @@ class Interpreter(Executable):
             seconds[node] = time.perf_counter() - start
             return results
 
-        self(feed, timed)
+        state, self._variables = self._variables, dict(self._variables)
+        try:
+            self(feed, timed)
+        finally:
+            self._variables = state
         rows = [f"{1e3 * taken:9.3f} ms  {node!r}" for node, taken in seconds.items() if node.inputs]
         return "\n".join([*rows, f"{1e3 * sum(seconds.values()):9.3f} ms  in all"])
 

@@ -16,6 +16,9 @@ Runner = Callable[[Node, list[Array]], list[Array]]
 VARIABLES: ContextVar[dict[str, Array]] = ContextVar("variables")
 """The state that ReadValue and Assign work on. A backend sets it for the length of a call."""
 
+RUNNER: ContextVar[Runner | None] = ContextVar("runner", default=None)
+"""The runner of each `evaluate` that is given none. Unlike an argument, it reaches the nodes of bodies."""
+
 
 class Schedule:
     """Nodes in order, each with the values that are dead after it."""
@@ -47,7 +50,7 @@ def evaluate(function: Function, inputs: Sequence[Array], runner: Runner | None 
         nodes = [n for n in function.ordered_ops() if not isinstance(n, Parameter | Result)]
         function.schedule = Schedule(nodes, [result.value for result in function.results])
     given = {p.output(): array for p, array in zip(function.parameters, inputs, strict=True)}
-    return function.schedule.run(given, runner)
+    return function.schedule.run(given, runner or RUNNER.get())
 
 
 def evaluate_outputs(wanted: Sequence[Output], given: Mapping[Output, Array]) -> list[Array]:

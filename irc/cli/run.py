@@ -89,6 +89,7 @@ def _run(args: argparse.Namespace) -> int:
         if args.bench:
             show(f"first result after {ready:.2f} s; {_bench(run, feed)}")
         if args.profile:
+            run.reset_state()
             show(run.profile(feed))
         if _compares(args):
             from irc.cli.comparison import compare
@@ -109,6 +110,7 @@ def _first_result(run: Executable, function: Function, given: Feed | None) -> tu
             outputs = run(feed)
         except IrcError as error:
             refusals.append(error)
+            run.reset_state()
         else:
             note("generated inputs: " + (", ".join(f"{n}{list(a.shape)}" for n, a in feed.items()) or "none"))
             return feed, outputs
@@ -124,8 +126,10 @@ def _preview(array: Array) -> str:
 
 
 def _bench(run: Executable, feed: Feed) -> str:
+    """Time first calls: on the state that a call leaves, the same feed may cost more, or not fit."""
     times, until = list[float](), time.perf_counter() + _BENCH_SECONDS
     while len(times) < 5 or time.perf_counter() < until:
+        run.reset_state()
         start = time.perf_counter()
         run(feed)
         times.append(1e3 * (time.perf_counter() - start))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import irc
+from irc import ops
 from irc.passes.manager import count_ops
 
 # The rule reaches only the CPU backend, since the interpreter runs exactly the graph it is given.
@@ -55,3 +56,27 @@ def test_a_wrong_feed_is_named(irc_run, model, feed, words):
     np.savez("feed.npz", **feed)
     message = irc_run(model, "--input", "feed.npz", status=2).err
     assert words in message and model in message
+
+
+def growing_cache():
+    """Its mask must be as long as the cache, so a feed fits only one state."""
+    x, mask = ops.Parameter(irc.f32, [1], name="x"), ops.Parameter(irc.f32, [None], name="mask")
+    past = ops.ReadValue(np.zeros(0, np.float32), variable_id="kv", variable_shape=irc.PartialShape([None]))
+    both = ops.Concat([past, x], axis=0)
+    return irc.Function({"y": both @ mask}, [x, mask], sinks=[ops.Assign(both, variable_id="kv")])
+
+
+@pytest.mark.parametrize(("backend", "flags"), [("cpu", []), ("interpreter", ["--profile"])])
+def test_each_timed_call_starts_from_the_same_state(irc_run, monkeypatch, backend, flags):
+    monkeypatch.setattr("irc.cli.run._BENCH_SECONDS", 0)
+    irc.save(growing_cache(), "state.irc")
+    np.savez("feed.npz", x=np.float32([2]), mask=np.float32([3]))
+    printed = irc_run("state.irc", "--input", "feed.npz", "--backend", backend, "--bench", *flags).out
+    assert "y : f32[] = 6" in printed and "of 5 calls" in printed
+
+
+def test_a_profile_leaves_the_state_as_it_was():
+    run = irc.compile(growing_cache(), "interpreter")
+    run({"x": [2], "mask": [1]})
+    run.profile({"x": [100], "mask": [1, 1]})
+    assert run({"x": [5], "mask": [1, 10]})["y"] == 52

@@ -5,6 +5,7 @@ file meanwhile. Elsewhere a writer changes the mapped bytes, and reading past a 
 so ask `has_changed` first.
 """
 
+import errno
 import mmap
 import os
 import sys
@@ -41,7 +42,12 @@ def mapped(path: str | os.PathLike[str], *, read_below: int = 1) -> memoryview:
         status = os.fstat(stream.fileno())
         if status.st_size < max(read_below, 1):
             return memoryview(stream.read())
-        mapping = _map(stream.fileno(), status.st_size)
+        try:
+            mapping = _map(stream.fileno(), status.st_size)
+        except OSError as error:
+            if error.errno != errno.ENODEV:  # Some file systems cannot map.
+                raise
+            return memoryview(stream.read())
         mapping.path, mapping._status = Path(path).absolute(), status
         if sys.platform != "win32" and len(_live) < _MOST_DESCRIPTORS:
             mapping._descriptor = os.dup(stream.fileno())

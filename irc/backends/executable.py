@@ -5,6 +5,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from irc.core.backing import check_unchanged
 from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.errors import IrcError, UnsupportedError, unknown_name
 from irc.core.expression import Symbol
@@ -50,6 +51,7 @@ class Executable:
     """A compiled model. Call it with arrays by input name or in order."""
 
     def __init__(self, function: Function) -> None:
+        check_unchanged(function)
         self._parameters = [parameter.shallow_copy() for parameter in function.parameters]
         self.input_names = tuple(parameter.name for parameter in function.parameters)
         self.output_names = tuple(result.name for result in function.results)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from irc.backends.executable import Executable, Feed, Outputs, refuse_missing_ops
+from irc.core.backing import check_mappings, mappings_of
 from irc.core.element_type import Array
 from irc.core.evaluator import VARIABLES, Runner, evaluate
 from irc.core.function import Function
@@ -21,17 +22,21 @@ class Interpreter(Executable):
         if needs_kernels:
             refuse_missing_ops(function)
         self._function = function.clone()
+        self._mappings = mappings_of(function)
         self._variables: dict[str, Array] = {}
 
     def __call__(self, feed: Feed = (), runner: Runner | None = None) -> Outputs:
         arrays = self._arrays(feed)
         fits = self._check_shapes([array.shape for array in arrays])
+        check_mappings(self._mappings)
         token = VARIABLES.set(self._variables)
         try:
             results = evaluate(self._function if fits else self._relaxed, arrays, runner)
         finally:
             VARIABLES.reset(token)
-        return Outputs(_unshared(results, [*arrays, *self._variables.values()]), self.output_names)
+        outputs = Outputs(_unshared(results, [*arrays, *self._variables.values()]), self.output_names)
+        check_mappings(self._mappings)
+        return outputs
 
     @cached_property
     def _relaxed(self) -> Function:

@@ -1,13 +1,17 @@
 """The mapped files that a Function's weights are views of, and the check that they are as they were."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from irc._system.mapping import Mapping, live_mappings
 from irc.core.errors import IrcError
-from irc.core.function import Function
+
+if TYPE_CHECKING:
+    from irc.core.function import Function
 
 
 def check_unchanged(function: Function) -> None:

@@ -8,6 +8,7 @@ import importlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from irc.core.backing import check_unchanged
 from irc.core.declaration import as_outputs
 from irc.core.errors import IrcError, UnsupportedError, ValidationError, expect, located, unknown_name
 from irc.core.graph import Graph, post_order
@@ -176,6 +177,7 @@ class Function(Graph):
     def reshape(self, shapes: Mapping[str, ShapeLike]) -> None:
         """Give inputs new shapes. Other inputs follow where they share a dimension's name."""
         expect(shapes, Mapping, "the argument of reshape", "a dict from input names to shapes")
+        check_unchanged(self)
         wanted = {}
         for name, shape in shapes.items():
             parameter = self.parameter(name)
@@ -252,6 +254,7 @@ class Function(Graph):
         """
         from irc.core.surgery import cut
 
+        check_unchanged(self)
         return cut(self, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
 
     def join(self, other: Function, links: Mapping[str, str]) -> Function:
@@ -262,6 +265,8 @@ class Function(Graph):
         """
         from irc.core.surgery import joined
 
+        check_unchanged(self)
+        check_unchanged(other)
         return joined(self, other, links)
 
     def __copy__(self) -> Function:
@@ -273,6 +278,7 @@ class Function(Graph):
     def __reduce__(self) -> Any:
         from irc.core.pickling import flatten, unflatten
 
+        check_unchanged(self)
         return unflatten, flatten(self)
 
     def __str__(self) -> str:

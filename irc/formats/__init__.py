@@ -10,13 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, expect, located
 from irc.core.function import Function
-from irc.formats.files import check_target
+from irc.formats.files import check_source, check_target
 
 _READERS = {".onnx": "onnx.reader", ".xml": "openvino", ".irc": "text"}
 _WRITERS = {".onnx": "onnx.writer", ".xml": "openvino", ".irc": "text", ".dot": "dot", ".svg": "dot"}
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Function:
@@ -25,9 +25,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> Function:
     path = Path(path)
     read = _handler(path, _READERS, "read", options)
     try:
-        with path.open("rb") as stream:
-            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise IrcError("this is a Git LFS pointer, not the model; run `git lfs pull`")
+        check_source(path)
         function: Function = read(path, **options)
     except OSError as error:
         raise IrcError(f"{error.filename or path}: {error.strerror}") from error
@@ -42,10 +40,11 @@ def save(function: Function, path: str | os.PathLike[str], **options: Any) -> No
     path = Path(path)
     write = _handler(path, _WRITERS, "write", options)
     with located(path):
+        check_unchanged(function)
         try:
             write(function, path, **options)
         except OSError as error:
-            raise IrcError(f"cannot write: {error.strerror}") from error
+            raise IrcError(f"cannot write: {error.strerror or error}") from error
 
 
 def check_writable(path: Path, options: dict[str, Any]) -> None:

@@ -1,39 +1,39 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Checks on a model's path, ahead of reading or writing it."""
 
 import os
-import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
+from irc._system.files import backup_of, replacing
 from irc.core.errors import IrcError
+
+__all__ = ["check_no_pointer", "check_source", "check_target", "replacing"]
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def check_source(path: Path) -> None:
+    """Say what happened to a model that is not where it seems to be."""
+    real = Path(os.path.realpath(path))
+    if not real.exists() and (backup := backup_of(real)).exists():
+        raise IrcError(
+            f"a save was interrupted; the old model is {backup}. To get it back, take the ending "
+            f"{backup.suffix} off its name, and off that of its weights if they have it"
+        )
+    with path.open("rb") as stream:
+        check_no_pointer(stream.read(len(_LFS_POINTER)), "this")
+
+
+def check_no_pointer(content: bytes | memoryview, what: str) -> None:
+    if content[: len(_LFS_POINTER)] == _LFS_POINTER:
+        raise IrcError(f"{what} is a Git LFS pointer, not the model; run `git lfs pull`")
 
 
 def check_target(path: Path) -> None:
     """Refuse, ahead of long work, a path at which no file can be made."""
-    folder = path.resolve().parent
+    folder = Path(os.path.realpath(path)).parent
     if not folder.is_dir():
         raise IrcError(f"{path}: the folder {path.parent} does not exist")
     if os.path.isdir(path):
         raise IrcError(f"{path}: cannot write: it is a folder")
     if not os.access(folder, os.W_OK):
         raise IrcError(f"{path}: cannot write in the folder {folder}")
-
-
-@contextmanager
-def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
-    """Streams for new contents of `paths`. All are written in full before any is renamed, in order."""
-    targets = [path.resolve() for path in paths]
-    drafts = [path.with_name(f".{secrets.token_hex(6)}.irc-tmp") for path in targets]
-    try:
-        with ExitStack() as stack:
-            streams: list[BinaryIO] = [stack.enter_context(open(draft, "xb")) for draft in drafts]
-            yield streams
-        for draft, target in zip(drafts, targets, strict=True):
-            if target.is_file():
-                draft.chmod(target.stat().st_mode)
-            os.replace(draft, target)
-    finally:
-        for draft in drafts:
-            draft.unlink(missing_ok=True)

@@ -1,27 +1,33 @@
 """Weights in a file of their own: mapped on reading, and streamed on writing."""
 
-import hashlib
 import math
-import mmap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from irc._system.mapping import mapped
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
+from irc.core.limits import MAX_INFERRED_INPUT
 from irc.core.memory import release_pages
+from irc.formats.companions import note_use, weights_path
+from irc.formats.files import check_no_pointer
+
+READ_BYTES = 1 << 24
+"""Less than this is read into memory, where nothing that happens to the file can harm it."""
 
 _CHUNK_BYTES = 1 << 21
 _ALIGNMENT = 64
 _DIGEST_BYTES = 32
+_MARK = b"irc-weights:"
 
 
 class WeightsFile:
-    """Gives each tensor its place first, and writes them all later, followed by their SHA-256.
+    """Gives each tensor its place first, and writes them all later, followed by a mark and their SHA-256.
 
-    The model repeats the digest, so that `mapped` can match a pair without reading the weights.
+    The model repeats the digest, so that `read_weights` can match a pair without reading the weights.
     """
 
     def __init__(self) -> None:
@@ -37,34 +43,43 @@ class WeightsFile:
 
     def write(self, stream: BinaryIO) -> str:
         """Write the file, and return the digest."""
+        import hashlib
+
         digest = hashlib.sha256()
         for _, array in self.arrays.values():
             for chunk in chunks(array):
                 digest.update(chunk.data)
                 stream.write(chunk.data)
             stream.write(bytes(-array.nbytes % _ALIGNMENT))
-        stream.write(digest.digest())
+        stream.write(_MARK + digest.digest())
         return digest.hexdigest()
 
 
-def weights_path(model: Path, suffix: str) -> Path:
-    """Beside the model or, where that is a link with no weights beside it, beside its target."""
-    beside = model.with_suffix(suffix)
-    return model.resolve().with_suffix(suffix) if model.is_symlink() and not beside.exists() else beside
-
-
-def mapped(path: Path, digest: str | None = None) -> Array:
-    """The bytes of a file, read-only and not read until used. A `WeightsFile` must have `digest`."""
+def read_weights(model: Path, suffix: str, digest: str | None) -> Array:
+    """The bytes of the file beside `model`, read-only. `digest` is the one that the model holds, if any."""
+    path = weights_path(model, suffix)
+    place = f"the weights file {path.name}"
     try:
         if not path.is_file():
-            raise IrcError(f"the weights file {path.name} is missing; it belongs beside the model")
-        with path.open("rb") as stream:
-            content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+            raise IrcError(f"{place} is missing; it belongs beside the model")
+        content = mapped(path, read_below=READ_BYTES)
+        note_use(model, path)
     except OSError as error:
-        raise IrcError(f"cannot read the weights file {path.name}: {error.strerror}") from None
-    if digest is not None and content[-_DIGEST_BYTES:].hex() != digest:
-        raise IrcError(f"the weights file {path.name} is cut short or belongs to another model")
-    return np.frombuffer(content, np.uint8)[: None if digest is None else -_DIGEST_BYTES]
+        raise IrcError(f"cannot read {place}: {error.strerror}") from None
+    check_no_pointer(content, place)
+    has_digest = digest is not None or content[:-_DIGEST_BYTES][-len(_MARK) :] == _MARK
+    if has_digest and content[-_DIGEST_BYTES:].hex() != digest:
+        raise IrcError(f"{place} is cut short or belongs to another model")
+    return np.frombuffer(content, np.uint8)[: -_DIGEST_BYTES if has_digest else None]
+
+
+def detached_if_small(array: Array) -> Array:
+    """Inference and printing read small constants at any time, so those are no views of a file."""
+    if array.size > MAX_INFERRED_INPUT:
+        return array
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy
 
 
 def shaped(elements: Array, shape: Sequence[int]) -> Array:
@@ -72,7 +87,7 @@ def shaped(elements: Array, shape: Sequence[int]) -> Array:
     if elements.size != math.prod(shape):
         raise IrcError(f"the shape {list(shape)} needs {math.prod(shape)} elements, not {elements.size}")
     try:
-        return elements.reshape(shape)
+        return detached_if_small(elements.reshape(shape))
     except ValueError as error:  # An empty tensor can have other sizes that numpy finds too large.
         raise IrcError(f"no tensor can have the shape {list(shape)}: {error}") from None
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, expect, unknown_name
 from irc.core.function import Function
 from irc.core.memory import without_collection
@@ -82,6 +83,7 @@ class Manager:
     def run(self, function: Function) -> Report:
         """Transform `function` in place."""
         expect(function, Function, "what is transformed")
+        check_unchanged(function)
         report = Report(count_ops(function), rewrites=self.rewriter.counts)
         revision = function.revision
         try:

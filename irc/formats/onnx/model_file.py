@@ -4,21 +4,18 @@ Protobuf copies every byte that it parses. So the wire format is scanned first, 
 each large tensor is replaced by a note of its place in the file.
 """
 
-import errno
-import mmap
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
+from irc._system.mapping import mapped
 from irc.core.errors import IrcError
 from irc.formats.onnx.protos import ModelProto, TensorProto
 
 SPAN_KEY = "irc.span"
 """The key of the `external_data` entry that gives a tensor's `start:stop` in the model file."""
 
-_SMALLEST_MAPPED_FILE = 1 << 22
 _SMALLEST_SPAN = 1 << 12
 _DEEPEST_SCAN = 100
 _DATA_FIELDS = (4, 9, 10)  # float_data, raw_data and double_data, which all hold little-endian bytes.
@@ -30,24 +27,31 @@ _PATHS_TO_TENSORS = {
 }
 
 
-def contents(path: Path) -> memoryview:
-    """A file's bytes, read-only. A large file is mapped, which outlasts its renaming or removal."""
-    with path.open("rb") as stream:
-        if os.fstat(stream.fileno()).st_size >= _SMALLEST_MAPPED_FILE:
-            try:
-                return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-            except OSError as error:
-                if error.errno not in (errno.EMFILE, errno.ENODEV):
-                    raise
-        return memoryview(stream.read())
-
-
 def parse(data: memoryview) -> ModelProto:
     """The model in `data`, with `SPAN_KEY` entries in place of large tensors' bytes."""
     try:
         return ModelProto.FromString(_thinned(data, 0, len(data), "model", 0))
     except (DecodeError, IndexError, UnicodeDecodeError):
         raise IrcError("this is not an ONNX model, or it is cut off or damaged") from None
+
+
+def data_files(path: Path) -> set[str]:
+    """The names of the files of external data that a model needs."""
+    model = parse(mapped(path))
+    if b"location" not in model.SerializeToString():
+        return set()
+    entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
+    return {entry.value for entry in entries if entry.key == "location" and isinstance(entry.value, str)}
+
+
+def _tensors(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors(inner)
 
 
 def _thinned(data: memoryview, start: int, stop: int, kind: str, depth: int) -> bytes:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from irc._system.mapping import mapped
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
 from irc.core.function import FIXED_RANKS, Function
@@ -15,18 +16,19 @@ from irc.formats.onnx.functions import check_calls
 from irc.formats.onnx.protos import GraphProto, ModelProto, text
 from irc.formats.onnx.scope import Scope
 from irc.formats.onnx.tensors import TensorStore
+from irc.formats.weights import READ_BYTES
 
 _FIRST_IR_WITH_OVERRIDES = 4
 
 
 def read(path: Path, *, freeze_initializers: bool = False, share_dimensions: bool = True) -> Function:
-    """The model in a `.onnx` file. Large weights are views of the file, so do not overwrite it in place.
+    """The model in a `.onnx` file. Large weights are views of the file.
 
     With `freeze_initializers`, an input that has an initializer becomes a constant. Without
     `share_dimensions`, dimensions of inputs may differ even where they have the same name.
     """
-    data = model_file.contents(path)
-    tensors = TensorStore(path.parent, data, path.resolve().parent)
+    data = mapped(path, read_below=READ_BYTES)
+    tensors = TensorStore(path.parent, data, path)
     return _converted(model_file.parse(data), tensors, freeze_initializers, share_dimensions)
 
 

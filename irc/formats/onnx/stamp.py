@@ -2,6 +2,7 @@
 
 The data file ends with a checksum of the rest, and the model holds the same as a metadata property.
 Other tools that save the model again keep the property and not the ending, which is then no fault.
+An ending without the property is one: irc's data then lies beside a model that irc did not write.
 """
 
 PROPERTY = "irc.weights_checksum"
@@ -21,4 +22,4 @@ def ending(checksum: int) -> bytes:
 def is_foreign(data: bytes | memoryview, expected: str | None) -> bool:
     """Was `data` written for another model than the one whose property is `expected`?"""
     mark, found = data[-len(_MARK) - _DIGITS : -_DIGITS], data[-_DIGITS:]
-    return expected is not None and mark == _MARK and found != expected.encode()
+    return mark == _MARK and found != (expected or "").encode()

@@ -1,19 +1,26 @@
 """Stored tensors as numpy arrays, without a copy wherever their bytes allow it."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
 
+from irc._system.mapping import mapped
 from irc.core import element_type as et
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.limits import MAX_RANK
+from irc.formats.companions import is_cached, note_use
+from irc.formats.files import check_no_pointer
 from irc.formats.onnx import model_file, stamp
 from irc.formats.onnx.protos import NodeProto, SparseTensorProto, TensorProto, subgraphs
 from irc.formats.onnx.types import element_type
+from irc.formats.weights import READ_BYTES, detached_if_small
 
 MAX_DENSIFIED_ELEMENTS = 1 << 28
+
+_SMALLEST_MAPPED = 1 << 16
 
 _TYPED_FIELDS = {
     et.f32: ("float_data", np.float32),
@@ -25,16 +32,11 @@ _TYPED_FIELDS = {
 
 
 class TensorStore:
-    """The tensors of one model: in its messages, in its file's `data`, or in files within `folder`.
+    """The tensors of one model: in its messages, in the `data` of its `file`, or in files within `folder`."""
 
-    Download caches link both a model and its data into one store, so links may also lead to
-    `real_folder`, where the model's file really lies.
-    """
-
-    def __init__(
-        self, folder: Path | None, data: memoryview | None = None, real_folder: Path | None = None
-    ) -> None:
-        self._folder, self._data, self._real_folder = folder, data, real_folder
+    def __init__(self, folder: Path | None, data: memoryview | None = None, file: Path | None = None) -> None:
+        self._folder, self._data, self._file = folder, data, file
+        self._bytes_to_read = READ_BYTES
         self.stamp: str | None = None
         """What the model says its data file ends with."""
         self._files: dict[str, memoryview] = {}
@@ -60,7 +62,8 @@ class TensorStore:
                 raise ValueError(f"it has {len(data)} bytes, not {size}")
             if kind.bitwidth < 8:
                 return _unpacked(data, kind.bitwidth)[:count].view(kind.dtype).reshape(shape)
-            return np.frombuffer(data, kind.dtype).reshape(shape)
+            array = np.frombuffer(data, kind.dtype).reshape(shape)
+            return array if isinstance(data, bytes) else detached_if_small(array)
         except ValueError as error:
             raise IrcError(f'tensor "{tensor.name}" is no {kind}{list(shape)}: {error}') from None
 
@@ -108,8 +111,10 @@ class TensorStore:
         place = f'the data file "{location}" of tensor "{tensor.name}"'
         if location not in self._files:
             self._files[location] = self._open(location, place)
+            check_no_pointer(self._files[location], place)
             if stamp.is_foreign(self._files[location], self.stamp):
-                raise IrcError(f"{place} belongs to another model")
+                lost = "" if self.stamp else f", or this one has lost its property {stamp.PROPERTY}"
+                raise IrcError(f"{place} belongs to another model{lost}")
         data = self._files[location]
         numbers = [entries.get(key, "0") for key in ("offset", "length")]
         if not all(text.isascii() and text.isdigit() and len(text) < 20 for text in numbers):
@@ -126,19 +131,35 @@ class TensorStore:
         if not isinstance(location, str) or "\0" in location:
             raise IrcError(f"{place} has no valid name")
         try:
-            path = (self._folder / location).resolve()
-            is_linked = path.parent == self._real_folder and not _leads_out(Path(location))
-            if not (is_linked or path.is_relative_to(self._folder.resolve())):
+            path = _found(Path(location), self._folder, self._file)
+            if path is None:
                 raise IrcError(f"{place} lies outside the model's folder")
             if not path.is_file():
                 raise IrcError(f"{place} is missing")
-            return model_file.contents(path)
+            data = mapped(path, read_below=max(self._bytes_to_read, _SMALLEST_MAPPED))
+            self._bytes_to_read -= len(data)
+            if self._file is not None:
+                note_use(self._file, path)
+            return data
         except (OSError, RuntimeError) as error:
             raise IrcError(f"{place} cannot be read: {error}") from None
 
 
-def _leads_out(location: Path) -> bool:
-    return location.is_absolute() or ".." in location.parts
+def _found(location: Path, folder: Path, model: Path | None) -> Path | None:
+    """Where a data file really lies. None if a model from a stranger could reach a private file that way.
+
+    A link may lead out of the folder to where the model's own file lies, or into a download cache.
+    """
+    real_folder = folder.resolve() if model is None else model.resolve().parent
+    if not os.path.lexists(folder / location):
+        folder = real_folder
+    path = (folder / location).resolve()
+    if path.is_relative_to(folder.resolve()):
+        return path
+    if location.anchor or ".." in location.parts:
+        return None
+    is_beside_model = path in (real_folder / path.name, real_folder / location)
+    return path if is_beside_model or is_cached(path) else None
 
 
 def _byte_size(tensor: TensorProto) -> int | None:

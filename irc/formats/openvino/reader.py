@@ -19,13 +19,14 @@ from irc.core.output import Output
 from irc.core.relaxation import loosen
 from irc.core.shape import PartialShape
 from irc.formats.building import distrusting
+from irc.formats.companions import weights_path
 from irc.formats.openvino import constants, spelling
 from irc.formats.openvino.bodies import BODY_READERS, Body
 from irc.formats.openvino.dialect import as_openvino_means
 from irc.formats.openvino.layers import layer_class, read_attributes
 from irc.formats.openvino.network import Layer, in_order, layers_of
 from irc.formats.openvino.spelling import KEY, integer, read_names, read_tree, required
-from irc.formats.weights import mapped, weights_path
+from irc.formats.weights import read_weights
 
 _VERSIONS = ("10", "11")
 _LAYER_PARTS = ("data", "input", "output", "rt_info")
@@ -56,7 +57,7 @@ class _Reader:
 
     @cached_property
     def _weights(self) -> Array:
-        return mapped(weights_path(self.path, ".bin"), self.net.get(spelling.DIGEST_ATTRIBUTE))
+        return read_weights(self.path, ".bin", self.net.get(spelling.DIGEST_ATTRIBUTE))
 
     def function(self) -> Function:
         layers = layers_of(self.net)

@@ -15,12 +15,12 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.relaxation import declared_axes
 from irc.formats.building import distrusting
-from irc.formats.files import replacing
+from irc.formats.companions import Pair, replacing_model
 from irc.formats.openvino import constants, spelling
 from irc.formats.openvino.layers import DataWriter, layer_label
 from irc.formats.openvino.lowering import lowered
 from irc.formats.openvino.spelling import KEY, PRECISIONS, spell_names, spell_shape, spell_type, tree_element
-from irc.formats.weights import WeightsFile, weights_path
+from irc.formats.weights import WeightsFile
 
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _DECOMPRESSION = ["attribute", {"name": "decompression", "version": "0"}, []]
@@ -37,7 +37,7 @@ def write(function: Function, path: Path) -> None:
     with distrusting("the model's runtime info"):
         net.append(tree_element("rt_info", {}, info))
     ElementTree.indent(net, "\t")
-    with replacing(weights_path(path, ".bin"), path) as (binary, text):
+    with replacing_model(function, Pair.by_suffix(path, ".bin")) as (binary, text):
         net.set(spelling.DIGEST_ATTRIBUTE, weights.write(binary))
         ElementTree.ElementTree(net).write(text, "utf-8", xml_declaration=True)
         text.write(b"\n")

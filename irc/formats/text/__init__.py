@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from irc.core.backing import check_unchanged
 from irc.core.function import Function
-from irc.formats.files import replacing
+from irc.formats.companions import Pair, replacing_model
 from irc.formats.text.parser import Parser
 from irc.formats.text.printer import Printer
 from irc.formats.text.syntax import VERSION, WEIGHTS_SUFFIX
-from irc.formats.weights import WeightsFile, weights_path
+from irc.formats.weights import WeightsFile
 
 __all__ = ["parse", "read", "to_text", "write"]
 
@@ -22,6 +23,8 @@ def to_text(function: Function, *, lossless: bool = False) -> str:
 
     With `lossless`, everything is spelled out in the text.
     """
+    if lossless:
+        check_unchanged(function)
     return Printer(lossless=lossless).document(function)
 
 
@@ -33,6 +36,8 @@ def read(path: Path) -> Function:
 def write(function: Function, path: Path) -> None:
     weights = WeightsFile()
     text = Printer(lossless=True, weights=weights).document(function)
-    with replacing(*([weights_path(path, WEIGHTS_SUFFIX), path] if weights.arrays else [path])) as streams:
+    with replacing_model(
+        function, Pair.by_suffix(path, WEIGHTS_SUFFIX) if weights.arrays else path
+    ) as streams:
         pairing = f' weights "{weights.write(streams[0])}"' if weights.arrays else ""
         streams[-1].write(f"irc {VERSION}{pairing}\n{text}".encode())

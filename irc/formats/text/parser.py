@@ -18,7 +18,7 @@ from irc.core.terminals import Constant, Parameter, Result
 from irc.formats.building import distrusting
 from irc.formats.text.literals import Axes, Filler, LiteralParser
 from irc.formats.text.syntax import VERSION, WEIGHTS_SUFFIX
-from irc.formats.weights import mapped, weights_path
+from irc.formats.weights import read_weights
 
 _VERSIONED = re.compile(r"(.*?)(?:\.v(\d{1,9}))?", re.DOTALL)
 
@@ -65,7 +65,7 @@ class Parser(LiteralParser):
             with self.blaming(position):
                 if self.path is None:
                     raise IrcError("text that has a weights file must be read with irc.load")
-                self.weights = mapped(weights_path(self.path, WEIGHTS_SUFFIX), digest)
+                self.weights = read_weights(self.path, WEIGHTS_SUFFIX, digest)
 
     def value(self) -> Any:
         return self._reference() if self.kind == "label" else super().value()

@@ -4,6 +4,7 @@ import contextlib
 import json
 import mmap
 import random
+import sys
 
 import numpy as np
 import onnx
@@ -63,8 +64,10 @@ def test_every_element_type(code, raw, tmp_path):
 
 
 @pytest.mark.parametrize("raw", [True, False])
-def test_large_weights_are_views_of_the_file_that_outlast_its_replacement(raw, tmp_path):
-    expected, path = floats(1100, 1000), tmp_path / "m.onnx"
+@pytest.mark.skipif(sys.platform == "win32", reason="there only irc replaces a mapped file")
+def test_large_weights_are_views_of_the_file_that_outlast_its_replacement(raw, tmp_path, monkeypatch):
+    monkeypatch.setattr("irc.formats.onnx.reader.READ_BYTES", 0)
+    expected, path = floats(110, 100), tmp_path / "m.onnx"
     tensor = helper.make_tensor("w", TensorProto.FLOAT, expected.shape, expected, raw)
     got = weights(holding(tensor), path)
     (tmp_path / "new").write_bytes(b"other")
@@ -109,9 +112,11 @@ def test_opaque_types_can_be_spelled_again():
 
 def test_external_data_is_mapped_from_its_offset(tmp_path):
     (tmp_path / "sub").mkdir()
-    np.arange(1 << 20, dtype=np.float32).tofile(tmp_path / "sub/w.data")
-    function = load(holding(external("sub/w.data", offset=8)), tmp_path / "m.onnx")
-    assert function.value("w").constant.tolist() == [2, 3, 4]
+    np.arange(1 << 22, dtype=np.float32).tofile(tmp_path / "sub/w.data")
+    tensor = external("sub/w.data", offset=8)
+    tensor.dims[0] = 5000
+    function = load(holding(tensor), tmp_path / "m.onnx")
+    assert function.value("w").constant.tolist() == list(range(2, 5002))
     assert is_mapped(function.value("w").constant)
     assert function.metadata["onnx"]["external_data"]
 

@@ -1,20 +1,23 @@
 """Writes a Function as an ONNX model, in as few nodes as the opset allows."""
 
 import importlib
+import itertools
 import json
 import math
 import os
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from irc.core import VERSION
+from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.function import Function
 from irc.core.relaxation import declared_axes
 from irc.core.shape import PartialShape
-from irc.formats.files import replacing
+from irc.formats.companions import Pair, replacing_model
 from irc.formats.onnx import origin, stamp
 from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto, subgraphs
 from irc.formats.onnx.writer.builder import Builder, Target
@@ -39,16 +42,29 @@ def write(
     when the source's did, or when the model would be past protobuf's limit.
     """
     path = Path(path)
-    data_path = path.with_name(f"{path.name}.data")
     is_external = _info(function).get("external_data", False) if external_data is None else external_data
-    model, data = _encoded(function, opset, data_path.name if is_external else None)
+    location = _data_name(path) if is_external else None
+    model, data = _encoded(function, opset, location)
     if model.size > _PROTOBUF_LIMIT and external_data is None:
-        model, data = _encoded(function, opset, data_path.name)
+        model, data = _encoded(function, opset, location := _data_name(path))
     _check_size(model)
-    with replacing(*([data_path, path] if data.size else [path])) as streams:
+    with replacing_model(
+        function, Pair.by_name(path, location) if location and data.size else path
+    ) as streams:
         streams[-1].writelines(model.blocks())
         if data.size:
             streams[-1].write(_write_data(data, streams[0]).SerializeToString())
+
+
+def _data_name(path: Path) -> str:
+    """The first name whose file no other model needs, such as a renamed or copied earlier version."""
+    usual = f"{path.name}.data"
+    if (other := Pair.by_name(path, usual).other_user()) is None:
+        return usual
+    numbered = (f"{path.name}.{number}.data" for number in itertools.count(1))
+    name = next(name for name in numbered if Pair.by_name(path, name).other_user() is None)
+    warnings.warn(f"{other.name} needs {usual}, so the weights of {path.name} go to {name}", stacklevel=4)
+    return name
 
 
 def _write_data(data: Rope, stream: BinaryIO) -> ModelProto:
@@ -64,6 +80,7 @@ def _write_data(data: Rope, stream: BinaryIO) -> ModelProto:
 
 def to_model(function: Function, *, opset: int | None = None) -> ModelProto:
     """What `write` would write, in memory and with its weights."""
+    check_unchanged(function)
     model, _ = _encoded(function, opset, None)
     _check_size(model)
     return ModelProto.FromString(b"".join(model.blocks()))

@@ -6,12 +6,10 @@ from irc.backends.executable import Executable, Outputs
 from irc.backends.interpreter import Interpreter
 from irc.core.errors import IrcError, expect, unknown_name
 from irc.core.function import Function
-from irc.core.memory import without_collection
 
 __all__ = ["Executable", "Outputs", "compile"]
 
 
-@without_collection()
 def compile(
     function: Function,
     backend: Literal["cpu", "interpreter"] = "cpu",

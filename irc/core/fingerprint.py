@@ -14,7 +14,7 @@ from irc.core.backing import check_unchanged
 from irc.core.element_type import Array, ElementType
 from irc.core.expression import Apply, Expression, Symbol
 from irc.core.function import Function
-from irc.core.memory import release_pages, without_collection
+from irc.core.memory import release_pages
 from irc.core.node import Node, NodeState
 from irc.core.shape import PartialShape
 from irc.core.symint import SymInt
@@ -26,7 +26,6 @@ class _Indigestible(Exception):
     pass
 
 
-@without_collection()
 def fingerprint(function: Function) -> str | None:
     """32 hex digits for the graph, its names, types, facts and metadata, and every byte of its weights.
 

@@ -65,6 +65,8 @@ class Graph:
         """The node whose body this is."""
         self.revision = 0
         """Grows with every change here or in a body."""
+        self.dropped_bytes = 0
+        """Of the weights of dead nodes. Those are cycles, so they wait for the garbage collector."""
         self.schedule: Schedule | None = None
         self._order: list[Node] | None = None
         self._classes: tuple[int, set[type[Node]]] | None = None
@@ -162,7 +164,7 @@ class Graph:
             dead.append(node)
             node.function = None
             if isinstance(node, Constant):
-                discard(node.value)
+                self.dropped_bytes += discard(node.value)
             for index, source in enumerate(node.inputs):
                 del source.uses[Input(node, index)]
                 pending.append(source.node)

@@ -1,9 +1,6 @@
-"""When memory is given back: that of weights soon, and that of small objects seldom."""
+"""Gives back the memory of weights. The library never changes the collector's settings."""
 
-import gc
 import mmap
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,31 +8,14 @@ import numpy as np
 from irc.core.element_type import Array
 
 _WORTH_RELEASING = 1 << 18
-_WORTH_COLLECTING = 1 << 28
-_discarded = 0
 
 
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """A graph is many small objects that stay alive, so the collector would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def discard(array: Array) -> None:
-    """Note that a graph no longer needs `array`. Dead nodes are cycles, which only a collection frees."""
-    global _discarded
-    if array.nbytes > _WORTH_RELEASING:
-        release_pages(array)
-        _discarded += array.nbytes
-        if _discarded > _WORTH_COLLECTING:
-            _discarded = 0
-            gc.collect()
+def discard(array: Array) -> int:
+    """Let go of the pages of an array that a graph no longer needs. Return its size, or 0 if it is small."""
+    if array.nbytes <= _WORTH_RELEASING:
+        return 0
+    release_pages(array)
+    return array.nbytes
 
 
 def release_pages(array: Array) -> None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, expect, unknown_name
 from irc.core.function import Function
-from irc.core.memory import without_collection
 from irc.core.relaxation import note_rewritten
 from irc.core.terminals import Constant, Parameter, Result
 from irc.passes.base import PASSES, Pass, parse_pass
@@ -79,7 +78,6 @@ class Manager:
             if name not in known:
                 raise unknown_name("pass or rule", name, dict.fromkeys(known))
 
-    @without_collection()
     def run(self, function: Function) -> Report:
         """Transform `function` in place."""
         expect(function, Function, "what is transformed")

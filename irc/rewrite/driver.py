@@ -1,5 +1,6 @@
 """Applies rewrites. Every change that a pass makes goes through here, so it can be named and counted."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from irc.rewrite.pattern import OUTLINED_INPUTS
 from irc.rewrite.rule import Decline, Rule
 
 _STEPS_PER_NODE = 200
+_WORTH_COLLECTING = 1 << 28
 
 
 class _Index:
@@ -73,6 +75,8 @@ class Rewriter:
         """Ask leave for one rewrite, and count it. For changes that `replace` cannot express."""
         if not self.allows(name):
             return False
+        if node.function is not None:
+            _free_dropped_weights(node.function)
         if self.on_rewrite:
             self.on_rewrite(name, node)
         self.counts[name] += 1
@@ -144,6 +148,16 @@ class Rewriter:
         users = node.users
         added = self.replace(candidate.name, node, offer)
         return None if added is None else added + users
+
+
+def _free_dropped_weights(function: Function) -> None:
+    """Python's collector counts objects, not bytes, so it would let replaced weights pile up.
+
+    This runs between rewrites, where the graph is whole.
+    """
+    if function.dropped_bytes > _WORTH_COLLECTING:
+        function.dropped_bytes = 0
+        gc.collect()
 
 
 def _checked(name: str, pairs: Iterable[tuple[Output, Output]]) -> list[tuple[Output, Output]]:

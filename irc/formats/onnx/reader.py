@@ -8,7 +8,6 @@ from irc.core.element_type import Array
 from irc.core.errors import IrcError
 from irc.core.function import FIXED_RANKS, Function
 from irc.core.interface import unify_symbols
-from irc.core.memory import without_collection
 from irc.core.relaxation import loosen
 from irc.formats.onnx import model_file, origin, ports, stamp
 from irc.formats.onnx.context import Context
@@ -43,7 +42,6 @@ def from_proto(
     return _converted(model, TensorStore(folder), freeze_initializers, share_dimensions)
 
 
-@without_collection()
 def _converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
     if not model.HasField("graph"):
         raise IrcError("this is not an ONNX model, or it is cut off: it has no graph")

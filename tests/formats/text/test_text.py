@@ -138,6 +138,7 @@ def test_a_users_op(tmp_path):
 
 def test_large_constants_are_mapped_and_can_be_saved_over_their_source(tmp_path, monkeypatch):
     monkeypatch.setattr("irc.formats.weights.READ_BYTES", 0)
+    monkeypatch.setattr("irc.formats.weights.MAX_INFERRED_INPUT", 0)
     function = stored(stored(weighted(0), tmp_path), tmp_path)
     owner = weights = function.results[0].value.node.inputs[1].constant
     while isinstance(owner, np.ndarray):

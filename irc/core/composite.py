@@ -74,6 +74,9 @@ class Composite(Node):
         twin.inputs = [Constant(array).output() for array in flat]
         return evaluate_outputs(twin._parts(), {})
 
+    def count_flops(self) -> SymInt | None:
+        return None
+
     def _parts(self) -> list[Output]:
         parts = decomposed(self)
         if parts is None:

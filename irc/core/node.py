@@ -13,6 +13,7 @@ from irc.core import values
 from irc.core.declaration import Declared, as_outputs, store
 from irc.core.element_type import ANY, INTEGER, Array, ElementType, Kinds, dynamic
 from irc.core.errors import ElementTypeError, IrcError, UnsupportedError, ValidationError, unknown_name
+from irc.core.fields import InputField
 from irc.core.host_tensor import HostTensor
 from irc.core.output import Input, Output, Value
 from irc.core.provenance import Provenance, source_names
@@ -62,6 +63,18 @@ class Node(Declared, NodeState):
     """The input fields whose elements the op only rearranges, so its kernel also moves bounds."""
     widens_floats: ClassVar[bool] = True
     """Whether `compute` gets floats narrower than 32 bits as f32. Never so for ops that move."""
+    scalar_inputs: ClassVar[tuple[str, ...]] = ()
+    """The input fields that mean a scalar, though one element of any rank will do."""
+    vector_inputs: ClassVar[tuple[str, ...]] = ()
+    """The input fields that mean a list, though a scalar will do for a list of one."""
+    keeps_types: ClassVar[bool] = False
+    """True where the element types are part of the op's meaning, so that no pass may narrow its floats."""
+    quantizes: ClassVar[bool] = False
+    """True for ops whose float inputs define a grid of levels, which any rounding of them would move."""
+    passes_on_range: ClassVar[bool] = False
+    """Whether an input too large or small for a narrow float is likely to give such results too."""
+    ignores_integer_width: ClassVar[bool] = False
+    """Whether a narrower integer type gives the same results, if the operands and results fit it."""
 
     def __init__(self, *positional: Any, name: str = "", **named: Any) -> None:
         store(self, "name", name)
@@ -115,6 +128,10 @@ class Node(Declared, NodeState):
         """The same computation as detached, simpler nodes on this node's inputs, if there is one."""
         return None
 
+    def count_flops(self) -> SymInt | None:
+        """Two for each multiply-add of a product or a convolution. None to count the decomposition."""
+        return sym(0)
+
     def upgrade(self) -> Value | Sequence[Value] | None:
         """The same computation with the op's newest version; None when this is that version.
 
@@ -162,7 +179,7 @@ class Node(Declared, NodeState):
             self.fail(message)
 
     def explain(self, message: str) -> str:
-        names = [n for n, count in zip(self.input_fields, self.layout, strict=True) for _ in range(count)]
+        names = [port.name for port in self.input_ports()]
         operands = [f"\n  {name} = {source}" for name, source in zip(names[:8], self.inputs, strict=False)]
         return f"{self!r}: {message}{''.join(operands)}"
 
@@ -317,6 +334,15 @@ class Node(Declared, NodeState):
 
     def input(self, index: int) -> Input:
         return Input(self, range(len(self.inputs))[index])
+
+    def input_ports(self) -> list[InputField]:
+        """For each input, the field that it belongs to."""
+        fields = zip(self.input_fields.values(), self.layout, strict=True)
+        return [port for port, count in fields for _ in range(count)]
+
+    def operand_flags(self) -> list[bool]:
+        """For each input, whether it has the element type in which the op computes."""
+        return [port.is_operand for port in self.input_ports()]
 
     def input_list_length(self, name: str) -> int:
         if name not in self.input_fields:

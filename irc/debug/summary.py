@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from irc import ops
-from irc.core import symint
 from irc.core.composite import decomposed
 from irc.core.evaluator import Schedule
 from irc.core.expression import Symbol
@@ -16,7 +15,6 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.symint import SymInt, sym
 from irc.debug.verify import all_nodes
-from irc.ops.nn.convolution import BackwardConvolution, Filtering
 from irc.passes.manager import count_ops
 
 _MAX_POINTS = 64
@@ -65,24 +63,13 @@ def _bytes(value: Output) -> SymInt:
 def _flops(nodes: Iterable[Node]) -> Iterator[SymInt]:
     """Two for each multiply-add of the products and convolutions. An If counts its dearer branch."""
     for node in nodes:
-        name, shapes = node.type_info.name, [value.partial_shape for value in node.inputs]
-        if name in ("MatMul", "MatMulInteger"):
-            depth = shapes[0][-2 if getattr(node, "transpose_a", False) and shapes[0].rank != 1 else -1]
-            yield 2 * node.outputs[0].partial_shape.size * depth
-        elif isinstance(node, Filtering):
-            swept = (node.data if isinstance(node, BackwardConvolution) else node.outputs[0]).partial_shape
-            yield (
-                2
-                * node.filter_shape.size
-                * symint.product([swept[0], *swept[2:]] if swept.rank else [swept.size])
-            )
-        elif name in ("LSTMSequence", "GRUSequence", "RNNSequence"):
-            yield 2 * shapes[0][0] * shapes[0][1] * (shapes[-3].size + shapes[-2].size)
-        elif node.has_bodies:
+        if node.has_bodies:
             costs = [list(_flops(body.ordered_ops())) for body in node.bodies]
             dearer = max(costs, key=lambda terms: _value({}, sum(terms, sym(0))))
             yield from (term * getattr(node, "iterations", 1) for term in dearer)
-        elif name in ("Call", "ScaledDotProductAttention", "Einsum") and (parts := decomposed(node)):
+        elif (count := node.count_flops()) is not None:
+            yield count
+        elif parts := decomposed(node):
             sources = {value.node for value in node.inputs}
             yield from _flops(post_order((part.node for part in parts), skip=sources.__contains__))
 

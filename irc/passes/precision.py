@@ -14,20 +14,11 @@ from irc.core.function import Function
 from irc.core.limits import MAX_TRACKED_ELEMENTS
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.ops.tensor.elementwise import Elementwise
-from irc.ops.tensor.joining import SplitBase
-from irc.ops.tensor.reduction import Extremum
-from irc.ops.tensor.reshaping import Movement
 from irc.passes.algebra.operands import rebuilt
 from irc.passes.base import Pass
 from irc.rewrite import Rewriter
 
 _WIDE = (f32, f64)
-_QUANTIZATION = (ops.QuantizeLinear, ops.DequantizeLinear, ops.DynamicQuantizeLinear, ops.FakeQuantize)
-_KEEP_THEIR_TYPES = (*_QUANTIZATION, ops.Convert, ops.Range, ops.ShapeOf, ops.Call, ops.Opaque)
-_PASS_ON_RANGE = (Elementwise, Movement, ops.Concat, SplitBase)
-_TAME_RANGE = (ops.Sigmoid, ops.Tanh)
-_WIDTH_BOUND = (ops.Convert, ops.BitwiseLeftShift, ops.BitwiseRightShift)
 
 
 def _narrowed(constant: Output, kind: ElementType) -> Output | None:
@@ -51,11 +42,6 @@ def _converted(value: Output, kind: ElementType) -> Output:
             return source
         value = source if source.element_type.is_integral and kind.is_float else value
     return ops.Convert(value, kind).output()
-
-
-def _operand_flags(node: Node) -> list[bool]:
-    ports = zip(node.input_fields.values(), node.layout, strict=True)
-    return [port.is_operand for port, count in ports for _ in range(count)]
 
 
 def _retype(
@@ -94,7 +80,7 @@ class CompressWeights(_FloatPass):
     def run(self, function: Function, rewriter: Rewriter) -> None:
         for node in function.walk():
             if isinstance(node, ops.Constant) and node.value.size >= self.min_size:
-                value, is_scale = node.output(), any(isinstance(user, _QUANTIZATION) for user in node.users)
+                value, is_scale = node.output(), any(user.quantizes for user in node.users)
                 if value.element_type in _WIDE and not is_scale:
                     narrow = _narrowed(value, ElementType.of(self.type))
                     if narrow is not None:
@@ -126,7 +112,7 @@ class ConvertPrecision(_FloatPass):
             return None if has_vanished else new
 
         for node in function.walk():
-            if node.outputs and node.is_pure and not (node.has_bodies or isinstance(node, _KEEP_THEIR_TYPES)):
+            if node.outputs and node.is_pure and not (node.has_bodies or node.keeps_types):
                 self._convert(node, narrow, out_of_range, rewriter)
 
     def _convert(
@@ -136,14 +122,11 @@ class ConvertPrecision(_FloatPass):
         out_of_range: set[Output],
         rewriter: Rewriter,
     ) -> None:
-        flags = zip(node.inputs, _operand_flags(node), strict=True)
-        is_attention = isinstance(node, ops.ScaledDotProductAttention)  # Its mask may also be boolean.
-        found = [
-            narrow(x) if (shares or is_attention) and x.element_type in _WIDE else x for x, shares in flags
-        ]
+        flags = zip(node.inputs, node.operand_flags(), strict=True)
+        found = [narrow(x) if shares and x.element_type in _WIDE else x for x, shares in flags]
         inputs = [value for value in found if value is not None]
         if len(inputs) < len(found):
-            if isinstance(node, _PASS_ON_RANGE) and not isinstance(node, _TAME_RANGE):
+            if node.passes_on_range:
                 out_of_range.update(node.outputs)
         elif inputs != node.inputs:
             _retype(self.name, node, inputs, rewriter)
@@ -171,15 +154,10 @@ class NarrowIntegers(Pass):
             results_fit = all(_fits(value) for value in node.outputs if value.element_type is i64)
             if isinstance(node, ops.ShapeOf) and node.output_type is i64 and results_fit:
                 _retype(self.name, node, node.inputs, rewriter, output_type=i32)
-            elif isinstance(node, (*_PASS_ON_RANGE, Extremum, ops.ReduceSum, ops.ReduceProd)):
-                flags = list(zip(node.inputs, _operand_flags(node), strict=True))
+            elif node.ignores_integer_width:
+                flags = list(zip(node.inputs, node.operand_flags(), strict=True))
                 operands = [x for x, shares in flags if shares and x.element_type is i64]
-                if (
-                    operands
-                    and results_fit
-                    and all(map(_fits, operands))
-                    and not isinstance(node, _WIDTH_BOUND)
-                ):
+                if operands and results_fit and all(map(_fits, operands)):
                     inputs = [narrow(x) if shares and x in operands else x for x, shares in flags]
                     _retype(self.name, node, inputs, rewriter)
 

@@ -77,28 +77,15 @@ def _outputs(found: Any) -> Sequence[Output] | None:
     return [item.output() for item in (found if isinstance(found, list | tuple) else [found])]
 
 
-# irc takes one element of any rank for a scalar, and a scalar for a list of one. By input index:
-_SCALARS = {
-    "CumSum": (1,), "HardSigmoid": (1, 2), "OneHot": (1, 2, 3), "Pad": (3,), "Range": (0, 1, 2),
-    "Split": (1,), "Swish": (1,), "TopK": (1,),
-}  # fmt: skip
-_LISTS = {
-    "Broadcast": (1,), "Pad": (1, 2), "Reshape": (1,), "Slice": (1, 2, 3, 4), "Tile": (1,), "Transpose": (1,),
-    "VariadicSplit": (2,),
-}  # fmt: skip
-
-
 def _with_strict_ranks(node: Node) -> Rewritten:
-    def strict(index: int, source: Output) -> Output:
-        if source.rank and index in _SCALARS.get(node.type_info.name, ()):
-            return _reshaped(source, ())
-        return (
-            _reshaped(source, (1,))
-            if source.rank == 0 and index in _LISTS.get(node.type_info.name, ())
-            else source
-        )
+    """irc takes one element of any rank for a scalar, and a scalar for a list of one. OpenVINO does not."""
 
-    inputs = [strict(*pair) for pair in enumerate(node.inputs)]
+    def strict(source: Output, name: str) -> Output:
+        if source.rank and name in node.scalar_inputs:
+            return _reshaped(source, ())
+        return _reshaped(source, (1,)) if source.rank == 0 and name in node.vector_inputs else source
+
+    inputs = [strict(source, port.name) for source, port in zip(node.inputs, node.input_ports(), strict=True)]
     return None if inputs == node.inputs else node.clone_with_new_inputs(inputs)
 
 

@@ -27,6 +27,7 @@ class Call(BodyNode):
     op_type: str = ""
     origin: Any = None
     has_bodies, in_opsets = False, False
+    keeps_types = True
 
     def validate_and_infer_types(self) -> None:
         self.check(len(self.body.parameters) == len(self.values), "the body needs a Parameter for each value")
@@ -44,6 +45,9 @@ class Call(BodyNode):
             return super().attribute_key()
         return self.op_type, hashable(self.origin), len(self.outputs)
 
+    def count_flops(self) -> None:
+        return None
+
 
 @op("Opaque", version=0)
 class Opaque(Node):
@@ -60,6 +64,7 @@ class Opaque(Node):
     origin: Any = None
     reason: str = ""
     is_pure, in_opsets = False, False
+    keeps_types = True
 
     def validate_and_infer_types(self) -> None:
         self.check(len(self.output_types) == len(self.output_shapes), "each output needs a type and a shape")

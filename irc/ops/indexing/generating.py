@@ -25,6 +25,7 @@ class OneHotBase(Node):
     off_value: In
     axis: int = -1
     moves = ("on_value", "off_value")
+    scalar_inputs = ("depth", "on_value", "off_value")
 
     def validate_and_infer_types(self) -> None:
         self.common_type(self.indices, kinds=INTEGER)

@@ -27,6 +27,7 @@ class TopKBase(Node):
     mode: Literal["max", "min"] = "max"
     sort: Literal["value", "index", "none"] = "value"
     index_element_type: ElementType = i32
+    scalar_inputs = ("k",)
 
     def validate_and_infer_types(self) -> None:
         kind, shape, k = (
@@ -203,6 +204,7 @@ class CumSum(Node):
     axis: OptionalAux = optional()
     exclusive: bool = False
     reverse: bool = False
+    scalar_inputs = ("axis",)
 
     @property
     def summed_axis(self) -> int | None:

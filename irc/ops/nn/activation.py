@@ -59,6 +59,7 @@ class Swish(TunedActivation):
 
     beta: OptionalIn = optional()
     kernel = activation.swish
+    scalar_inputs = ("beta",)
 
     def decompose(self) -> Output:
         return self.data * Sigmoid(self.data if self.beta is None else self.data * self.beta)
@@ -71,6 +72,7 @@ class HardSigmoid(TunedActivation):
     alpha: In
     beta: In
     kernel = activation.hard_sigmoid
+    scalar_inputs = ("alpha", "beta")
 
     def decompose(self) -> Node:
         return Clamp(self.data * self.alpha + self.beta, 0, 1)

@@ -89,3 +89,9 @@ class ScaledDotProductAttention(Node):
             scores = Select(mask, scores, -math.inf) if mask.element_type is boolean else scores + mask
         weights = Softmax(scores, axis=-1)
         return (Select(IsNaN(weights), 0, weights) if self.zeroes_nan else weights) @ self.value
+
+    def count_flops(self) -> None:
+        return None
+
+    def operand_flags(self) -> list[bool]:
+        return [source.element_type.is_float for source in self.inputs]  # The mask may also be boolean.

@@ -9,7 +9,7 @@ from irc.core.fields import In, OptionalAux, OptionalIn, optional
 from irc.core.node import Node
 from irc.core.registry import op
 from irc.core.shape import PartialShape
-from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
+from irc.core.symint import UNKNOWN_SIZE, Dimension, SymInt, sym
 from irc.ops.nn.sliding import AutoPad, Ints, Sliding, for_each_axis
 from irc.reference import convolution
 from irc.reference.windows import Sweep
@@ -44,6 +44,14 @@ class Filtering(Sliding, kw_only=True):
         self.check(self.spatial_rank() not in range(-3, 1), "data must have rank 3 or more")
         shape, first = self.filter_shape, int(self.is_grouped)
         return shape[0] if first else sym(1), shape[first], shape[first + 1]
+
+    def count_flops(self) -> SymInt:
+        return self._flops_over(self.output().partial_shape)
+
+    def _flops_over(self, image: PartialShape) -> SymInt:
+        """Each weight is used once for each pixel of `image`."""
+        pixels = symint.product([image[0], *image[2:]]) if image.rank else image.size
+        return 2 * self.filter_shape.size * pixels
 
 
 class ForwardConvolution(Filtering):
@@ -106,6 +114,9 @@ class BackwardConvolution(Filtering):
     def compute(self, data: Array, filters: Array, output_shape: Array | None) -> Array:
         sweeps = self.static_sweeps(data, filters, output_shape)
         return convolution.convolve_backward(data, filters if self.is_grouped else filters[None], sweeps)
+
+    def count_flops(self) -> SymInt:
+        return self._flops_over(self.data.partial_shape)
 
 
 @op("ConvolutionBackpropData", version=1)

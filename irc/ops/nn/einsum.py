@@ -181,3 +181,6 @@ class Einsum(Node):
         for position, term in enumerate(rest, 2):
             total = _product(total, term, result + "".join(labels[position:]))
         return total.summed_to(result).ordered(result).value
+
+    def count_flops(self) -> None:
+        return None

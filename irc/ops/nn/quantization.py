@@ -12,6 +12,7 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.symint import SymInt
 from irc.ops.nn.layer import Layer, along, axes_from, converted, revalidated, size_of, widened
 from irc.ops.tensor import (
     Clamp,
@@ -59,6 +60,7 @@ class Affine(CheckedComposite, Layer):
     block_size: int = 0
     output_type: ElementType | None = None
     in_opsets = False
+    keeps_types = quantizes = True
 
     def validate_and_infer_types(self) -> None:
         self.common_type(self.data, kinds=NUMBER)
@@ -158,6 +160,7 @@ class DynamicQuantizeLinear(Composite, Layer):
     """`data` quantized to u8 over its own range, widened to hold 0; the scale; and the zero point."""
 
     in_opsets = False
+    keeps_types = quantizes = True
 
     def validate_and_infer_types(self) -> None:
         kind = self.common_type(self.data, kinds=FLOAT)
@@ -209,6 +212,9 @@ class MatMulInteger(Node):
             a = a - (along(zero, -2, a) if zero.rank == 1 and zero.partial_shape.size != 1 else zero)
         return a @ (b if self.b_zero_point is None else b - converted(self.b_zero_point, i32))
 
+    def count_flops(self) -> SymInt:
+        return 2 * self.output().partial_shape.size * self.a.partial_shape[-1]
+
 
 class FakeRounding(CheckedComposite, Layer):
     """Rounds as a quantization would, but keeps the type and the shape of `data`."""
@@ -231,6 +237,7 @@ class FakeQuantize(FakeRounding):
     output_high: In
     levels: int
     auto_broadcast: Literal["numpy", "none"] = "numpy"
+    keeps_types = quantizes = True
 
     def validate_and_infer_types(self) -> None:
         self.check(self.levels >= 2, "there must be 2 levels or more")

@@ -16,7 +16,7 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
-from irc.core.symint import Dimension, IntLike
+from irc.core.symint import Dimension, IntLike, SymInt
 from irc.core.terminals import Constant
 from irc.ops.nn import gates
 from irc.ops.nn.layer import revalidated
@@ -103,6 +103,11 @@ class Recurrent(Inputs, kw_only=True):
     ) -> list[Output]:
         """The next states as nodes. `pick` gives one direction's weights by name."""
         raise NotImplementedError
+
+    def count_flops(self) -> SymInt:
+        x, weights = self.x.partial_shape, (self.operand(name).partial_shape.size for name in "wr")
+        rows = x[0] if self.operand("sequence_lengths") is None else x[0] * x[1]
+        return 2 * rows * sum(weights)
 
 
 def _linear(x: Output, weights: Output) -> Output:

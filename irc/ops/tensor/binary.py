@@ -216,6 +216,7 @@ class BitwiseLeftShift(BinaryElementwise):
     """a << b."""
 
     accepts, kernel = INTEGER, np.left_shift
+    ignores_integer_width = False
 
 
 @op("BitwiseRightShift", version=15)
@@ -223,6 +224,7 @@ class BitwiseRightShift(BinaryElementwise):
     """a >> b, keeping the sign."""
 
     accepts, kernel = INTEGER, np.right_shift
+    ignores_integer_width = False
 
 
 @op("Select", version=1)

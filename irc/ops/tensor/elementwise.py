@@ -22,6 +22,7 @@ class Elementwise(Node):
     kernel: ClassVar[Callable[..., Any]]
     symbolic: ClassVar[Callable[..., SymInt | None] | None] = None
     """The same function on exact integers, before any wrap-around."""
+    passes_on_range = ignores_integer_width = True
 
     def validate_and_infer_types(self) -> None:
         shared = self.common_type(*self.inputs, kinds=self.accepts)

@@ -30,6 +30,7 @@ def sizes_in(node: Node, source: Output) -> PartialShape:
 class BroadcastBase(Movement):
     target_shape: Aux
     axes_mapping: OptionalAux = optional()
+    vector_inputs = ("target_shape",)
 
     def result_shape(self, shape: PartialShape) -> PartialShape:
         target, mode = sizes_in(self, self.target_shape), self.attributes["mode"]
@@ -84,6 +85,7 @@ class Tile(Movement):
     """`data` repeated `repeats[i]` times along axis i. The shorter of the two gets ones in front."""
 
     repeats: Aux
+    vector_inputs = ("repeats",)
 
     def result_shape(self, shape: PartialShape) -> PartialShape:
         repeats = sizes_in(self, self.repeats)
@@ -104,6 +106,7 @@ class PadBase(Movement):
     pad_value: OptionalIn = optional()
     pad_mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant"
     moves = ("data", "pad_value")  # type: ignore[assignment]
+    scalar_inputs, vector_inputs = ("pad_value",), ("pads_begin", "pads_end")
 
     def result_shape(self, shape: PartialShape) -> PartialShape:
         self.common_type(self.data, self.pad_value)
@@ -150,6 +153,7 @@ class RangeBase(Node):
     start: In
     stop: In
     step: In
+    scalar_inputs = ("start", "stop", "step")
 
     @property
     def result_type(self) -> ElementType:
@@ -217,6 +221,7 @@ class Range(RangeBase):
     """`start`, `start + step`, ... up to but not including `stop`."""
 
     output_type: ElementType
+    keeps_types = True
 
     @property
     def result_type(self) -> ElementType:

@@ -19,6 +19,7 @@ class Concat(Node):
     values: InList
     axis: int
     moves = ("values",)
+    passes_on_range = ignores_integer_width = True
 
     def validate_and_infer_types(self) -> None:
         self.check(self.inputs, "there is nothing to join")
@@ -43,6 +44,7 @@ class SplitBase(Node):
     data: In
     axis: Aux
     moves = ("data",)
+    passes_on_range = ignores_integer_width = True
 
     def validate_and_infer_types(self) -> None:
         shape = self.data.partial_shape
@@ -60,6 +62,7 @@ class Split(SplitBase):
     """`data` in `num_splits` equal parts along `axis`."""
 
     num_splits: int
+    scalar_inputs = ("axis",)
 
     def lengths(self, total: Dimension) -> list[Dimension]:
         self.check(0 < self.num_splits <= _MAX_PARTS, f"num_splits must be in 1..{_MAX_PARTS}")
@@ -75,6 +78,7 @@ class VariadicSplit(SplitBase):
     """`data` in parts of the given lengths along `axis`. One length may be -1, for the rest."""
 
     split_lengths: Aux
+    vector_inputs = ("split_lengths",)
 
     def lengths(self, total: Dimension) -> list[Dimension]:
         lengths, count = self.integers(self.split_lengths), self.split_lengths.partial_shape.size

@@ -7,7 +7,7 @@ from irc.core.fields import In
 from irc.core.node import Node
 from irc.core.registry import op
 from irc.core.shape import PartialShape
-from irc.core.symint import Dimension
+from irc.core.symint import Dimension, SymInt
 
 
 @op("MatMul", version=0)
@@ -28,6 +28,10 @@ class MatMul(Node):
     def compute(self, a: Array, b: Array) -> Array:
         a, b = a.mT if self.transpose_a and a.ndim > 1 else a, b.mT if self.transpose_b and b.ndim > 1 else b
         return np.asarray(a @ b)
+
+    def count_flops(self) -> SymInt:
+        depth = self.a.partial_shape[-2 if self.transpose_a and self.a.rank != 1 else -1]
+        return 2 * self.output().partial_shape.size * depth
 
 
 def product_shape(

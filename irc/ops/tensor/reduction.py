@@ -73,6 +73,8 @@ class Reduction(Node):
 class Extremum(Reduction):
     """A reduction that picks one of the elements, if there are any."""
 
+    ignores_integer_width = True
+
     def infer_envelope(self) -> SymInt | None:
         return self.data.bounds() if self._count().min > 0 else None
 
@@ -82,6 +84,7 @@ class ReduceSum(Reduction):
     """The sum."""
 
     kernel, symbolic = reduction.total, SymInt.__add__
+    ignores_integer_width = True
 
     def infer_envelope(self) -> SymInt:
         return self.data.bounds() * self._count()
@@ -92,6 +95,7 @@ class ReduceProd(Reduction):
     """The product."""
 
     kernel, symbolic = np.prod, SymInt.__mul__
+    ignores_integer_width = True
 
 
 @op("ReduceMean", version=1)

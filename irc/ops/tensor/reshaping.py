@@ -18,6 +18,7 @@ class Movement(Node):
 
     data: In
     moves = ("data",)
+    passes_on_range = ignores_integer_width = True
 
     def validate_and_infer_types(self) -> None:
         self.common_type(self.data)
@@ -37,6 +38,7 @@ class Reshape(Relabelling):
 
     shape: Aux
     special_zero: bool = False
+    vector_inputs = ("shape",)
 
     def result_shape(self, shape: PartialShape) -> PartialShape:
         target = self.integers(self.shape)
@@ -183,6 +185,7 @@ class Transpose(Movement):
     """`data` with axis `order[i]` at position i. An empty order reverses the axes."""
 
     order: Aux
+    vector_inputs = ("order",)
 
     @property
     def permutation(self) -> list[int] | None:

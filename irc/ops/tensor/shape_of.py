@@ -16,6 +16,7 @@ from irc.ops.tensor.slicing import Gather
 class ShapeOfBase(Node):
     data: In
     widens_floats = False
+    keeps_types = True
 
     def validate_and_infer_types(self) -> None:
         kind = getattr(self, "output_type", i64)

@@ -44,6 +44,7 @@ class Slice(Movement):
     stop: Aux
     step: Aux
     axes: OptionalAux = optional()
+    vector_inputs = ("start", "stop", "step", "axes")
 
     def windows(self) -> dict[int, Window | None] | None:
         """By sliced axis, its window or, if its step is dynamic, None. None if the axes are unknown."""

@@ -102,6 +102,7 @@ class Sigmoid(UnaryElementwise):
     """1 / (1 + exp(-x)), without overflow for large |x|."""
 
     accepts, kernel = FLOAT, arithmetic.sigmoid
+    passes_on_range = False
 
 
 @op("Sin", version=0)
@@ -165,6 +166,7 @@ class Tanh(UnaryElementwise):
     """The hyperbolic tangent."""
 
     accepts, kernel = FLOAT, np.tanh
+    passes_on_range = False
 
 
 @op("Asinh", version=3)
@@ -271,6 +273,7 @@ class Convert(UnaryElementwise):
 
     destination_type: ElementType
     accepts = (*BOOLEAN, *NUMBER)
+    keeps_types, ignores_integer_width = True, False
 
     def validate_and_infer_types(self) -> None:
         self.common_type(self.data, kinds=self.accepts)

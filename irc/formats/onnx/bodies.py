@@ -1,9 +1,14 @@
 """Making Functions out of converted nodes: bodies of control flow, and Calls."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
 
 from irc.core.errors import IrcError, ValidationError
 from irc.core.function import Function
+from irc.core.graph import post_order
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.shape import PartialShape
@@ -60,3 +65,27 @@ def enclosed(nodes: Sequence[Node], inputs: Sequence[Output], outputs: Sequence[
     for node in nodes:
         node.inputs = [inside.get(value, value) for value in node.inputs]
     return Function([inside.get(value, value) for value in outputs], parameters, "body")
+
+
+def digest(body: Function) -> str:
+    """Changes with a body's ops, attributes and edges, but not with what is known of its arguments."""
+    places: dict[Node, int] = {parameter: index for index, parameter in enumerate(body.parameters)}
+    hashed = xxhash.xxh3_128()
+    for node in post_order([*body.results, *body.sinks], skip=places.__contains__):
+        places[node] = len(places)
+        edges = [(places[value.node], value.index) for value in node.inputs]
+        hashed.update(repr((str(node.type_info), edges, *map(_plain, node.attributes.values()))).encode())
+    return hashed.hexdigest()
+
+
+def _plain(attribute: Any) -> Any:
+    if isinstance(attribute, Function):
+        return digest(attribute)
+    if isinstance(attribute, np.ndarray):
+        content = (
+            attribute.tolist() if attribute.dtype.hasobject else xxhash.xxh3_128_digest(attribute.tobytes())
+        )
+        return attribute.dtype.name, attribute.shape, content
+    if isinstance(attribute, PartialShape):
+        return attribute.rank
+    return tuple(map(_plain, attribute)) if isinstance(attribute, tuple) else attribute

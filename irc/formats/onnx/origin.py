@@ -11,7 +11,7 @@ that makes its first output.
 
 import base64
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypedDict, TypeVar
+from typing import NotRequired, TypedDict, TypeVar
 
 from google.protobuf.message import Message
 
@@ -73,6 +73,8 @@ class Origin(TypedDict):
     """For each ONNX output, whether it is asked for. Those that are make up the node's outputs."""
     captures: list[str]
     """The names by which subgraphs read the rest of the node's values."""
+    digest: NotRequired[str]
+    """On the call of a local function: `bodies.digest` of its body as it was read."""
 
 
 def encode(message: Message) -> str:

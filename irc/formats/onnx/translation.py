@@ -64,7 +64,10 @@ class Translation:
     def _translated(self) -> list[Output]:
         context, node, domain = self.context, self.node, self.node.domain
         if context.functions and (local := context.functions.get((domain, node.op_type, node.overload))):
-            return self._called(local, context.keeps_ops_whole)
+            body = self._body(local, context.keeps_ops_whole)
+            record = self._origin()
+            record["digest"] = bodies.digest(body)
+            return ops.Call(self.values, body, node.op_type, record).outputs
         if domain not in _STANDARD_DOMAINS:
             raise UnsupportedError(f"irc does not know the domain {domain}")
         if (opset := context.opsets.get(domain)) is None:
@@ -80,7 +83,7 @@ class Translation:
             except UnsupportedError as error:
                 reason = str(error)
         if definition := _schemas().function_body(node, opset, self.inputs):
-            return self._called(definition, keeps_ops_whole=False)
+            return self._call(self._body(definition, keeps_ops_whole=False))
         raise UnsupportedError(reason)
 
     def _converted(self, converter: Converter) -> list[Output]:
@@ -139,7 +142,7 @@ class Translation:
             step.provenance = text(self.node.name or self.names[-1])
         return outputs
 
-    def _called(self, function: FunctionProto, keeps_ops_whole: bool) -> list[Output]:
+    def _body(self, function: FunctionProto, keeps_ops_whole: bool) -> Function:
         if len(self.inputs) > len(function.input) or len(self.names) > len(function.output):
             raise ValidationError("it has more inputs or outputs than its function")
         opsets = {**self.context.opsets, **ports.opset_versions(function.opset_import)}
@@ -154,7 +157,10 @@ class Translation:
                 scope.define(name, value)
             return scope.convert(bound_nodes(function, self.node, set(function.input) - set(given)), wanted)
 
-        return self._call(bodies.traced(build, [bodies.informed(value) for value in self.values]))
+        parameters = [bodies.informed(value) for value in self.values]
+        for parameter, name in zip(parameters, given, strict=False):
+            parameter.name = text(name)
+        return bodies.traced(build, parameters)
 
     def _call(self, body: Function) -> list[Output]:
         return ops.Call(self.values, body, self.node.op_type, self._origin()).outputs

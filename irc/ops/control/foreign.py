@@ -20,14 +20,21 @@ class Call(BodyNode):
 
     It keeps a format's op, named `op_type`, in one piece: passes do not enter the body, and the
     format's writer restores the op from `origin`, which is JSON-like data. Others decompose it.
+
+    Passes do enter where `origin` has a "digest" of the body, by which the writer tells that it has
+    changed. That is so for a function that the model itself defines.
     """
 
     values: InList
     body: Function
     op_type: str = ""
     origin: Any = None
-    has_bodies, in_opsets = False, False
     keeps_types = True
+    in_opsets = False
+
+    @property
+    def has_bodies(self) -> bool:  # type: ignore[override]
+        return isinstance(self.origin, dict) and "digest" in self.origin
 
     def validate_and_infer_types(self) -> None:
         self.check(len(self.body.parameters) == len(self.values), "the body needs a Parameter for each value")

@@ -8,9 +8,10 @@ from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.symint import INT64_MAX
-from irc.formats.onnx import origin
+from irc.formats.onnx import bodies, origin
 from irc.formats.onnx.protos import NodeProto
 from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
+from irc.formats.onnx.writer.definitions import changed_call
 from irc.formats.onnx.writer.draft import Operation
 
 
@@ -69,5 +70,7 @@ def restored(g: Builder, node: ops.Call | ops.Opaque) -> Emitted:
         if is_local or not carries_over(proto, source, g.opset):
             raise UnsupportedError(f"{node.op_type} is not the same there as in opset {source}")
     count = max(len(node.outputs), 1)
+    if isinstance(node, ops.Call) and node.has_bodies and bodies.digest(node.body) != record["digest"]:
+        return g.add(changed_call(g, node), count)
     inputs = [g.slot(value) for value in node.values]
     return g.add(Operation(record["op_type"], [*inputs], {}, count, origin=node.origin), count)

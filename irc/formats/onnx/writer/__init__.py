@@ -7,7 +7,7 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,8 +19,9 @@ from irc.core.relaxation import declared_axes
 from irc.core.shape import PartialShape
 from irc.formats.companions import Pair, replacing_model
 from irc.formats.onnx import origin, stamp
-from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto, subgraphs
+from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto
 from irc.formats.onnx.writer.builder import Builder, Target
+from irc.formats.onnx.writer.definitions import local_functions
 from irc.formats.onnx.writer.draft import Draft
 from irc.formats.onnx.writer.encoding import Encoder
 from irc.formats.onnx.writer.versions import DEFAULT_OPSET, OLDEST_OPSET, least_ir_version
@@ -106,7 +107,9 @@ def _encoded(function: Function, opset: int | None, location: str | None) -> tup
         source_opset,
         frozenset((local.domain, local.name) for local in functions),
     )
-    encoder = Encoder(function, _drafted(function, target), location)
+    main = _drafted(function, target)
+    defined = local_functions(functions, main, target.opset)
+    encoder = Encoder(function, main, location)
     model = origin.decode(ModelProto, info.get("rest", ""))
     head = GraphProto(doc_string=info.get("graph_doc_string"))
     head.MergeFrom(model.graph)
@@ -114,7 +117,7 @@ def _encoded(function: Function, opset: int | None, location: str | None) -> tup
     for key, value in info.get("graph_metadata_props", {}).items():
         head.metadata_props.add(key=key, value=value)
     graph = encoder.main_graph(head)
-    model.functions.extend(_called(functions, encoder.restored))
+    model.functions.extend(defined)
     _describe(model, function, target, encoder.restored)
     rope = Rope(model.SerializeToString(deterministic=True))
     return rope.append(ModelProto.GRAPH_FIELD_NUMBER, graph), encoder.data
@@ -161,15 +164,3 @@ def _describe(model: ModelProto, function: Function, target: Target, restored: S
 
 def _has_bounds(shape: PartialShape) -> bool:
     return any(not size.is_static and (size.min, size.max) != (0, math.inf) for size in shape)
-
-
-def _called(functions: Sequence[FunctionProto], nodes: Sequence[NodeProto]) -> Iterator[FunctionProto]:
-    """The local functions that `nodes` call, directly or not, in their order."""
-    unused = {(local.domain, local.name, local.overload): local for local in functions}
-    pending = list(nodes) if functions else []
-    while pending:
-        node = pending.pop()
-        pending += [inner for graph in subgraphs(node) for inner in graph.node]
-        if local := unused.pop((node.domain, node.op_type, node.overload), None):
-            pending += local.node
-    return (local for local in functions if (local.domain, local.name, local.overload) not in unused)

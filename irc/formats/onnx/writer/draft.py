@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import attrs
+
 from irc.core.element_type import Array
+from irc.core.function import Function
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.onnx.origin import Origin
@@ -52,6 +55,8 @@ class Operation:
     """The irc node whose name and notes it carries."""
     origin: Origin | None = None
     """Stands for the op type and attributes of a Call or an Opaque node."""
+    definition: Definition | None = None
+    """Of a local function whose body has changed."""
     refusal: str = ""
     """Why it cannot be written. That is an error only if it turns out to be needed."""
 
@@ -62,6 +67,16 @@ class Operation:
     @property
     def subgraphs(self) -> list[Draft]:
         return [value for value in self.attributes.values() if isinstance(value, Draft)]
+
+
+@attrs.frozen(eq=False)
+class Definition:
+    """A local function's body, and the draft of it."""
+
+    body: Function
+    draft: Draft
+    formals: list[list[Slot]]
+    """For each input of the function, the draft's inputs and initializers that it stands for."""
 
 
 @dataclass(eq=False)

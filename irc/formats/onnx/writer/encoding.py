@@ -46,6 +46,9 @@ class Encoder:
         self._types = TypeRecorder(function)
         self._shapes_room = _SHAPES_BYTES + _SHAPES_SHARE * weights_size(function, main)
 
+    def fresh_name(self, stem: str) -> str:
+        return self._values.fresh(stem)
+
     def main_graph(self, head: GraphProto) -> Rope:
         head.input.extend(self._types.inputs)
         head.output.extend(self._types.outputs)

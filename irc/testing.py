@@ -8,7 +8,6 @@ docs/text-format.md lists the directives that a case can hold.
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from irc.backends.interpreter import Interpreter
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, UnsupportedError, unknown_name
 from irc.core.function import Function
+from irc.core.records import frozen_record
 from irc.debug.compare import difference
 from irc.debug.inputs import Feed, sample_feeds
 from irc.formats.text import parse, to_text
@@ -101,7 +101,7 @@ def _parsed(text: str) -> Function:
     return Parser(text, fill=fill).document()
 
 
-@dataclass(frozen=True)
+@frozen_record
 class _Rules(Pass):
     given: Sequence[Rule]
 

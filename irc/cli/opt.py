@@ -2,7 +2,6 @@
 
 import argparse
 import atexit
-import dataclasses
 import gc
 import inspect
 import sys
@@ -19,7 +18,7 @@ from irc.core.function import Function
 from irc.core.node import Node
 from irc.formats import check_writable
 from irc.passes import ConstantFolding, Manager, Pass, Report, pipeline
-from irc.passes.base import PASSES
+from irc.passes.base import PASSES, default_options
 from irc.passes.manager import Step
 from irc.rewrite import Rewriter
 
@@ -199,7 +198,7 @@ def _findings(
 def _pass_list() -> str:
     lines = []
     for name, kind in sorted(PASSES.items()):
-        options = "".join(f":{field.name}={field.default}" for field in dataclasses.fields(kind))
+        options = "".join(f":{option}={default}" for option, default in default_options(kind).items())
         lines += [
             name + options,
             *(f"    {line}" for line in inspect.cleandoc(kind.__doc__ or "").splitlines() if line),

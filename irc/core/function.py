@@ -61,7 +61,7 @@ class Function(Graph):
         self._name_interface()
         for parameter, shape in zip(self.parameters, shapes, strict=True):
             if shape != parameter.shape:
-                vars(parameter)["shape"] = shape
+                parameter.store_attribute("shape", shape)
                 self._mark_stale([parameter])
         try:
             self.learn()
@@ -198,14 +198,14 @@ class Function(Graph):
             self.declare_shapes(before)
             raise
         for result in self.results:
-            vars(result)["declared_shape"] = None
+            result.store_attribute("declared_shape", None)
         for at, axis in vouched_for(before, wanted, after):
             set_loose_axes(self.parameters[at], set(loose_axes(self.parameters[at])) - {axis})
 
     def declare_shapes(self, declared: Iterable[PartialShape]) -> None:
         """Give each Parameter exactly this shape, and infer anew. Unlike `reshape`, it undoes nothing."""
         for parameter, shape in zip(self.parameters, declared, strict=True):
-            vars(parameter)["shape"] = shape
+            parameter.store_attribute("shape", shape)
         self.touch()
         self.infer_types()
 

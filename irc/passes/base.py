@@ -1,22 +1,22 @@
 """What a pass is, and the table of passes by name."""
 
-import dataclasses
+import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from irc.core.errors import IrcError, unknown_name
 from irc.core.function import Function
+from irc.core.records import frozen_record
 from irc.rewrite import Rewriter, Rule
 
 PASSES: dict[str, type["Pass"]] = {}
 
 
-@dataclass(frozen=True)
+@frozen_record
 class Pass:
     """A transformation of one Function; the Manager also runs it in every body.
 
-    A subclass is a frozen dataclass whose fields are its options. Giving it a `name` registers it.
+    The fields of a subclass, a frozen attrs class or dataclass, are its options. A `name` registers it.
     It makes each change through the Rewriter, under one of its `rule_names`.
     """
 
@@ -44,12 +44,18 @@ def rule_pass(name: str, rules: Sequence[Rule], doc: str = "") -> Pass:
     return kind()  # type: ignore[no-any-return]
 
 
+def default_options(kind: type[Pass]) -> dict[str, Any]:
+    """The options of a pass, however its class declares them."""
+    parameters = inspect.signature(kind).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
 def parse_pass(spec: str) -> Pass:
     """A pass from `NAME` or `NAME:OPTION=VALUE:OPTION=VALUE`."""
     name, *settings = (part.strip() for part in spec.split(":"))
     if name not in PASSES:
         raise unknown_name("pass", name, PASSES)
-    defaults = {field.name: field.default for field in dataclasses.fields(PASSES[name])}
+    defaults = default_options(PASSES[name])
     options = {}
     for setting in settings:
         key, _, text = setting.partition("=")

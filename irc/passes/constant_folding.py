@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from irc import ops
 from irc.core.composite import listed_outputs
@@ -13,12 +12,13 @@ from irc.core.graph import post_order
 from irc.core.limits import MAX_FOLDED_BYTES
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.records import frozen_record
 from irc.ops.tensor.shape_of import ShapeOfBase
 from irc.passes.base import Pass
 from irc.rewrite import Rewriter
 
 
-@dataclass(frozen=True)
+@frozen_record
 class ConstantFolding(Pass):
     """Replace values whose bounds meet, and work on constants, by Constants.
 

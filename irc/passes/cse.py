@@ -1,6 +1,5 @@
 """Common subexpression elimination."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ _SAMPLE = 64
 _CHUNK = 1 << 16
 
 
-@dataclass(frozen=True)
 class CommonSubexpressions(Pass):
     """Compute once what several pure nodes compute alike, and store equal weights once."""
 

@@ -3,18 +3,20 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+
+import attrs
 
 from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, expect, unknown_name
 from irc.core.function import Function
+from irc.core.records import frozen_record, record
 from irc.core.relaxation import note_rewritten
 from irc.core.terminals import Constant, Parameter, Result
 from irc.passes.base import PASSES, Pass, parse_pass
 from irc.rewrite import Rewriter
 
 
-@dataclass(frozen=True)
+@frozen_record
 class FixedPoint:
     """Passes that repeat until none of them changes anything."""
 
@@ -25,14 +27,14 @@ class FixedPoint:
 Step = Pass | FixedPoint | str
 
 
-@dataclass
+@record
 class Report:
     """Node counts by op type before and after, rewrites by rule, and seconds by pass."""
 
     before: Counter[str]
-    after: Counter[str] = field(default_factory=Counter)
-    rewrites: Counter[str] = field(default_factory=Counter)
-    seconds: dict[str, float] = field(default_factory=dict)
+    after: Counter[str] = attrs.field(factory=Counter)
+    rewrites: Counter[str] = attrs.field(factory=Counter)
+    seconds: dict[str, float] = attrs.field(factory=dict)
 
     def __str__(self) -> str:
         kinds = [

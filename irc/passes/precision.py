@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 
+import attrs
 import numpy as np
 
 from irc import ops
@@ -14,6 +14,7 @@ from irc.core.function import Function
 from irc.core.limits import MAX_TRACKED_ELEMENTS
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.records import frozen_record
 from irc.passes.algebra.operands import rebuilt
 from irc.passes.base import Pass
 from irc.rewrite import Rewriter
@@ -60,16 +61,17 @@ def _retype(
     rewriter.replace(name, node, results)
 
 
-@dataclass(frozen=True)
+def _check_type(step: Pass, _: object, name: str) -> None:
+    if name not in (f16.name, bf16.name):
+        raise IrcError(f"{step.name} takes the type f16 or bf16, not {name!r}")
+
+
+@frozen_record
 class _FloatPass(Pass):
-    type: str = "f16"
-
-    def __post_init__(self) -> None:
-        if self.type not in (f16.name, bf16.name):
-            raise IrcError(f"{self.name} takes the type f16 or bf16, not {self.type!r}")
+    type: str = attrs.field(default="f16", validator=_check_type)
 
 
-@dataclass(frozen=True)
+@frozen_record
 class CompressWeights(_FloatPass):
     """Store float weights as f16 or bf16, each behind a Convert to the type in which the model computes."""
 
@@ -87,7 +89,6 @@ class CompressWeights(_FloatPass):
                         rewriter.replace(self.name, node, ops.Convert(narrow, value.element_type))
 
 
-@dataclass(frozen=True)
 class ConvertPrecision(_FloatPass):
     """Compute in f16 or bf16. Inputs and outputs keep their types.
 
@@ -137,7 +138,6 @@ def _is_size(value: Output) -> bool:
     return isinstance(value.node, ops.Convert) and value.node.data.tracked is not None
 
 
-@dataclass(frozen=True)
 class NarrowIntegers(Pass):
     """Compute in i32 instead of i64 wherever bounds prove that every value fits. Results stay exact."""
 

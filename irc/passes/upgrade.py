@@ -1,6 +1,5 @@
 """Passes that respell ops: as their newest versions, or as simpler ops."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from irc import ops
@@ -8,6 +7,7 @@ from irc.core.composite import decomposed
 from irc.core.function import Function
 from irc.core.legalize import legalize
 from irc.core.node import Node
+from irc.core.records import frozen_record
 from irc.core.registry import find_op
 from irc.passes.base import Pass
 from irc.rewrite import Rewriter
@@ -16,7 +16,6 @@ _ALIASES = ("ConvertLike", "StridedSlice")
 """Ops that only spell others differently, so that no rule needs to know them."""
 
 
-@dataclass(frozen=True)
 class Upgrade(Pass):
     """Bring every op to its newest version, so that each rule is written once."""
 
@@ -34,7 +33,7 @@ def _may_upgrade(kind: type[Node]) -> bool:
     return kind.upgrade is not Node.upgrade or find_op(kind.type_info.name) is not kind
 
 
-@dataclass(frozen=True)
+@frozen_record
 class Decompose(Pass):
     """Spell out ops as simpler ones: those named in `only` (joined by +), or all that can be."""
 

@@ -3,9 +3,10 @@
 import gc
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
+
+import attrs
 
 from irc.core.declaration import as_outputs
 from irc.core.errors import IrcError, ValidationError
@@ -13,6 +14,7 @@ from irc.core.function import Function
 from irc.core.node import Node
 from irc.core.operators import Operators
 from irc.core.output import Output
+from irc.core.records import record
 from irc.rewrite.pattern import OUTLINED_INPUTS
 from irc.rewrite.rule import Decline, Rule
 
@@ -48,12 +50,16 @@ class _Index:
 _index = lru_cache(maxsize=64)(_Index)
 
 
-@dataclass
+def _as_names(names: str | Collection[str]) -> Collection[str]:
+    return [names] if isinstance(names, str) else names
+
+
+@record
 class Rewriter:
     """The switches and the tally of one run of passes."""
 
     allow_rounding: bool = True
-    disabled: Collection[str] = ()
+    disabled: Collection[str] = attrs.field(default=(), converter=_as_names)
     limit: int | None = None
     """Stop after this many rewrites. Bisection varies it."""
     on_rewrite: Callable[[str, Node], None] | None = None
@@ -61,12 +67,8 @@ class Rewriter:
     watched: Collection[str] = ()
     on_miss: Callable[[str, Node, str], None] | None = None
     """Called with the rule's name, the node and the reason when a `watched` rule does not fire."""
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = attrs.field(factory=Counter)
     total: int = 0
-
-    def __post_init__(self) -> None:
-        if isinstance(self.disabled, str):
-            self.disabled = [self.disabled]
 
     def allows(self, name: str) -> bool:
         return name not in self.disabled and (self.limit is None or self.total < self.limit)

@@ -1,8 +1,9 @@
 """Patterns over the graph, which bind what they match to names."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+import attrs
 
 from irc.core.errors import expect
 from irc.core.node import Node
@@ -27,7 +28,7 @@ class Pattern:
 
     def names(self) -> set[str]:
         """The names that every match binds."""
-        return {vars(self).get("name", "_")} - {"_"}
+        return {getattr(self, "name", "_")} - {"_"}
 
 
 PatternLike = Pattern | str
@@ -44,7 +45,7 @@ def _named(name: str, item: Any, found: Bindings, miss: Miss) -> list[Bindings]:
     return []
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class _Any(Pattern):
     name: str
 
@@ -52,7 +53,7 @@ class _Any(Pattern):
         return _named(self.name, value, found, miss)
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class _Const(Pattern):
     name: str
 
@@ -67,7 +68,7 @@ class _Const(Pattern):
         return is_known
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class _Either(Pattern):
     options: tuple[Pattern, ...]
 
@@ -81,7 +82,7 @@ class _Either(Pattern):
         return set.intersection(*(option.names() for option in self.options)) if self.options else set()
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class _Match(Pattern):
     kinds: tuple[type[Node], ...]
     inputs: tuple[Pattern, ...]

@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from irc.core.errors import IrcError, expect
 from irc.core.node import Node
 from irc.core.output import Output, Value
+from irc.core.records import frozen_record
 from irc.rewrite.pattern import Miss, Pattern
 
 
-@dataclass(frozen=True)
+@frozen_record
 class Decline:
     """A rule's answer when it matched but must not fire."""
 

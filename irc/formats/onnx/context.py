@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any
+
+import attrs
 
 from irc.core.errors import IrcError
 from irc.core.limits import MAX_NESTING
@@ -14,7 +15,7 @@ from irc.formats.onnx.protos import FunctionProto
 from irc.formats.onnx.tensors import TensorStore
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Context:
     tensors: TensorStore
     opsets: Mapping[str, int]
@@ -29,4 +30,4 @@ class Context:
         """The context of a subgraph or of a function's body."""
         if self.depth >= MAX_NESTING:
             raise IrcError(f"bodies are nested deeper than the limit of {MAX_NESTING}")
-        return replace(self, depth=self.depth + 1, **changes)
+        return attrs.evolve(self, depth=self.depth + 1, **changes)

@@ -1,9 +1,9 @@
 """Cancels reshapes across the ops that work on single elements or on single rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
+import attrs
 import numpy as np
 
 from irc import ops
@@ -94,7 +94,7 @@ def merge_computed_reshapes(node: Node, inner: Node, x: Output) -> Replacement:
     )
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class _Regrouped(Layout):
     """Each value with the sizes `new` in place of its leading sizes `old`, before `kept` further axes."""
 
@@ -102,8 +102,8 @@ class _Regrouped(Layout):
     new: tuple[Dimension, ...]
     kept: int
     may_round: bool
-    function: Function = field(compare=False)
-    like: ops.Reshape | None = field(compare=False)
+    function: Function = attrs.field(eq=False)
+    like: ops.Reshape | None = attrs.field(eq=False)
 
     def is_seam(self, node: Node) -> bool:
         return isinstance(node, Relabelling) and None not in (node.data.rank, node.output().rank)
@@ -180,7 +180,6 @@ def _propose(function: Function, may_round: bool, lowers_rank: bool, node: Node)
     return _Regrouped(old, new, kept, may_round, function, computed(node))
 
 
-@dataclass(frozen=True)
 class SinkReshapes(Pass):
     """Cancel reshapes across elementwise ops, and keep runs of products and row-wise ops as matrices."""
 

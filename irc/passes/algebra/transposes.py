@@ -1,8 +1,8 @@
 """Merges Transposes, and cancels them across the ops that work in any order of axes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import attrs
 import numpy as np
 
 from irc import ops
@@ -114,7 +114,7 @@ def _crossing(order: Order) -> Crossing:
     return FREE if list(order) == sorted(order) else Crossing(1, lambda x: transposed(x, order))
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class _Untransposed(Layout):
     """Each value as it is before a Transpose by `order`."""
 
@@ -177,7 +177,6 @@ class _Untransposed(Layout):
         return _crossing(self.order if order is None else composed(self.order, order))
 
 
-@dataclass(frozen=True)
 class SinkTransposes(Pass):
     """Cancel and merge Transposes across elementwise ops, reductions, joins, slices, pads and Softmax."""
 

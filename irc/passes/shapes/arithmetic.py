@@ -1,7 +1,6 @@
 """The pass that computes each symbolic value once, in the cheapest way."""
 
 import contextlib
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from irc.passes.shapes.sizes import Items, Sizes, Unbuildable, expressions, item
 from irc.rewrite import Rewriter
 
 
-@dataclass(frozen=True)
 class ShapeArithmetic(Pass):
     """Reuse values that are provably equal, and rebuild the others from sizes where that is cheaper."""
 

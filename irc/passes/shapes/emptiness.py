@@ -1,7 +1,5 @@
 """The pass that proves sizes not to be 0, where a Reshape's meaning depends on that."""
 
-from dataclasses import dataclass
-
 from irc import ops
 from irc.core.errors import ValidationError
 from irc.core.expression import Expression, Symbol
@@ -13,7 +11,6 @@ from irc.rewrite import Rewriter
 _MAX_PROBES = 8
 
 
-@dataclass(frozen=True)
 class RuleOutEmpty(Pass):
     """Learn that a size is at least 1, where the model cannot be valid when it is 0.
 

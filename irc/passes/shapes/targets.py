@@ -1,7 +1,5 @@
 """The pass that merges reshapes and gives them, and Broadcasts, the simplest targets."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from irc import ops
@@ -20,7 +18,6 @@ Nonzero = set[Atom | Expression]
 _LOOK_BACK = 4
 
 
-@dataclass(frozen=True)
 class ShapeTargets(Pass):
     """Merge chains of Reshape, Squeeze and Unsqueeze, and make their targets constant by proof."""
 

@@ -8,9 +8,10 @@ UnsupportedError for what it cannot express, and the node is then kept as it is.
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar, get_args, get_origin
+
+import attrs
 
 from irc.core.element_type import ElementType
 from irc.core.errors import UnsupportedError, ValidationError
@@ -48,14 +49,14 @@ class Items(list[Output]):
         self.element_type = element_type
 
 
-@dataclass
+@attrs.define
 class Whole:
     """A converter's result that only the original node expresses well, however few nodes it has."""
 
     result: Any
 
 
-@dataclass
+@attrs.define(slots=False)
 class Converter:
     function: Callable[..., Any]
     since: int

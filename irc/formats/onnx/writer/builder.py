@@ -10,9 +10,9 @@ An emitter may absorb the nodes above its own: what was emitted for them is drop
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+import attrs
 import numpy as np
 
 from irc import ops
@@ -55,7 +55,7 @@ def has_emitter(kind: type[Node]) -> bool:
     return kind in _EMITTERS
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Target:
     opset: int
     source_opset: int | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import attrs
@@ -16,7 +15,7 @@ from irc.formats.onnx.origin import Origin
 from irc.formats.onnx.writer.weights import SMALL_BYTES
 
 
-@dataclass(eq=False, slots=True)
+@attrs.define(eq=False)
 class Slot:
     """A value of `graph`: an operation's output, an initializer with its `array`, or an input."""
 
@@ -42,7 +41,7 @@ class Slot:
             self.hint = value.names[0]
 
 
-@dataclass(eq=False, slots=True)
+@attrs.define(eq=False)
 class Operation:
     """A node. Outputs past the first `required` are left out when nothing reads them."""
 
@@ -50,7 +49,7 @@ class Operation:
     inputs: list[Slot | None]
     attributes: dict[str, Any]
     required: int = 1
-    outputs: list[Slot] = field(default_factory=list)
+    outputs: list[Slot] = attrs.field(factory=list)
     source: Node | None = None
     """The irc node whose name and notes it carries."""
     origin: Origin | None = None
@@ -79,16 +78,16 @@ class Definition:
     """For each input of the function, the draft's inputs and initializers that it stands for."""
 
 
-@dataclass(eq=False)
+@attrs.define(eq=False)
 class Draft:
     """A graph. Emitters add operations freely, and `finish` keeps those that the outputs need."""
 
     name: str
-    inputs: list[Slot] = field(default_factory=list)
-    outputs: list[Slot] = field(default_factory=list)
-    operations: list[Operation] = field(default_factory=list)
-    initializers: list[Slot] = field(default_factory=list)
-    captures: list[Slot] = field(default_factory=list)
+    inputs: list[Slot] = attrs.field(factory=list)
+    outputs: list[Slot] = attrs.field(factory=list)
+    operations: list[Operation] = attrs.field(factory=list)
+    initializers: list[Slot] = attrs.field(factory=list)
+    captures: list[Slot] = attrs.field(factory=list)
 
     def finish(self, outputs: Sequence[Slot], effects: Sequence[Slot] = ()) -> None:
         self.outputs = list(outputs)

@@ -175,8 +175,10 @@ def _may_add(kind: type[Declared], name: str) -> bool:
     It is if it is private, or if a method of the op assigns it. Users' ops also take any name that
     is unlike their fields, since their state may be set from elsewhere.
     """
-    own = [base for base in kind.__mro__ if issubclass(base, Declared) and Declared not in base.__bases__]
-    codes = [member.__code__ for base in own for member in vars(base).values() if inspect.isfunction(member)]
+    own = [base for base in kind.__mro__ if Declared not in base.__bases__]
+    members = [member for base in own for member in vars(base).values()]
+    methods = [f for m in members for f in ((m.fget, m.fset) if isinstance(m, property) else (m,))]
+    codes = [method.__code__ for method in methods if inspect.isfunction(method)]
     steps = (step for code in codes if name in code.co_names for step in dis.get_instructions(code))
     if name.startswith("_") or any(step.opname == "STORE_ATTR" and step.argval == name for step in steps):
         return True

@@ -68,6 +68,24 @@ def test_a_users_op_keeps_state_of_its_own_but_is_not_misspelt():
         node.time = 3
 
 
+def test_state_may_be_assigned_by_a_mixin_or_a_property():
+    class Clocked:
+        def start(self):
+            self.timer = 0
+
+        @property
+        def total(self):
+            self.times_ = 1
+            return self.times_
+
+    class Mixed(Clocked, Repeated):
+        pass
+
+    node = Mixed(np.ones(1, np.float32))
+    node.start()
+    assert (node.timer, node.total) == (0, 1)
+
+
 def test_a_subclass_has_the_fields_of_all_its_bases_and_its_own_defaults():
     class Scaled(irc.Node):
         gain: float = 1.0

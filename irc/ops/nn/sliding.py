@@ -13,7 +13,7 @@ from irc.reference.windows import Sweep
 AutoPad = Literal["explicit", "same_upper", "same_lower", "valid"]
 Ints = tuple[int, ...]
 
-_LISTS = ("strides", "dilations", "pads_begin", "pads_end")
+_NEUTRAL = {"strides": 1, "dilations": 1, "pads_begin": 0, "pads_end": 0, "output_padding": 0}
 
 
 def for_each_axis(neutral: int) -> Any:
@@ -43,7 +43,7 @@ class Sliding(Layer, kw_only=True):
         if rank is None:
             return None
         self.check(rank > 0, "there must be a spatial axis after the batch and the channels")
-        strides, dilations, begin, end = (self._listed(name, rank) for name in _LISTS)
+        strides, dilations, begin, end = (self._listed(name, rank) for name in list(_NEUTRAL)[:4])
         self.check(min(strides + dilations) > 0, "strides and dilations must be positive")
         taps = self.taps(rank)
         self.check(all(size.max > 0 for size in taps), "the window is empty")
@@ -76,7 +76,7 @@ class Sliding(Layer, kw_only=True):
         return revalidated(self, arrays).sweeps() or []
 
     def _listed(self, name: str, rank: int) -> Ints:
-        values: Ints = getattr(self, name, (1,) * rank)  # Old versions of the pools have no dilations.
+        values: Ints = getattr(self, name, ()) or (_NEUTRAL[name],) * rank
         if len(values) != rank:
             self.fail(f"{name} has {len(values)} values for {rank} spatial axes")
         return values

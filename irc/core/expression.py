@@ -7,12 +7,16 @@ import json
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
+
+from irc.core.limits import MAX_EXPRESSION_SIZE
 
 Bound = int | float
 """An integer, or one of the two infinities."""
 
+_MAX_DIVISION_SIZE = 2 * MAX_EXPRESSION_SIZE  # A division that does not come out can grow for long.
 _serials = itertools.count(1)
 PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\.\w+)*", re.ASCII)
 _PLACEHOLDER = re.compile(
@@ -29,11 +33,13 @@ def is_placeholder(name: str) -> bool:
 class _Keyed:
     """Compared, hashed and ordered by `key`, which does not depend on the hash seed."""
 
-    __slots__ = ("_hash", "key", "max", "min", "size", "symbols")
+    __slots__ = ("_hash", "key", "max", "min", "samples", "size", "symbols")
     key: tuple[Any, ...]
     _hash: int
     min: Bound
     max: Bound
+    samples: Sequence[int | None] | None
+    """Kept here by `irc.core.samples`."""
     size: int
     symbols: frozenset[Symbol]
 
@@ -51,7 +57,7 @@ class Symbol(_Keyed):
 
     def __init__(self, name: str = "", low: Bound = 0, high: Bound = math.inf) -> None:
         self.name, self.serial = name, 0 if name else next(_serials)
-        self.min, self.max, self.size = low, high, 1
+        self.min, self.max, self.size, self.samples = low, high, 1, None
         self.key = (0, self.serial, name, low, high)
         self._hash = hash(self.key)
         self.symbols = frozenset([self])
@@ -91,7 +97,7 @@ class Apply(_Keyed):
     __slots__ = ("arguments", "kind")
 
     def __init__(self, kind: str, arguments: Iterable[Expression]) -> None:
-        self.kind, self.arguments = kind, tuple(arguments)
+        self.kind, self.arguments, self.samples = kind, tuple(arguments), None
         self.min, self.max = function_bounds(kind, [(a.min, a.max) for a in self.arguments])
         self.size = 1 + sum(argument.size for argument in self.arguments)
         self.symbols = frozenset().union(*(argument.symbols for argument in self.arguments))
@@ -119,21 +125,26 @@ class Expression(_Keyed):
     __slots__ = ("terms",)
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        keyed = sorted(((not m, *(a.key for a in m)), c, m) for m, c in terms.items() if c)
-        self.terms = {monomial: coefficient for _, coefficient, monomial in keyed}
-        self.key = tuple(row[:2] for row in keyed)
-        self._hash = hash(tuple(self.terms.items()))
-        atoms = [atom for monomial in self.terms for atom in monomial]
-        self.size = len(self.terms) + sum(atom.size for atom in atoms)
-        self.symbols = frozenset().union(*(atom.symbols for atom in atoms))
+        rows = [((not m, *[atom.key for atom in m]), c, m) for m, c in terms.items() if c]
+        rows.sort()
+        self.terms = {monomial: coefficient for _, coefficient, monomial in rows}
+        self.key = tuple([row[:2] for row in rows])
+        size, hashed, symbols = len(rows), [], set[Symbol]()
         self.min = self.max = 0
-        for monomial, coefficient in self.terms.items():
+        for _, coefficient, monomial in rows:
             low, high = _term_bounds(monomial, coefficient)
             self.min, self.max = self.min + low, self.max + high
+            hashed.append(coefficient)
+            for atom in monomial:
+                size += atom.size
+                hashed.append(atom._hash)
+                symbols |= atom.symbols
+        self.size, self._hash, self.symbols = size, hash(tuple(hashed)), frozenset(symbols)
+        self.samples = None
 
     @staticmethod
     def of(value: int | Atom) -> Expression:
-        return Expression({(): value} if isinstance(value, int) else {(value,): 1})
+        return _number(value) if isinstance(value, int) else Expression({(value,): 1})
 
     @property
     def atom(self) -> Atom | None:
@@ -149,13 +160,17 @@ class Expression(_Keyed):
         return all(not m or (len(m) == 1 and isinstance(m[0], Symbol)) for m in self.terms)
 
     def __add__(self, other: Expression) -> Expression:
-        terms = dict(self.terms)
-        for monomial, coefficient in other.terms.items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return Expression(terms)
+        return self.plus(other, 1)
 
     def __sub__(self, other: Expression) -> Expression:
-        return self + other.scaled(-1)
+        return self.plus(other, -1)
+
+    def plus(self, other: Expression, times: int) -> Expression:
+        """`self + other * times`."""
+        terms = dict(self.terms)
+        for monomial, coefficient in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient * times
+        return Expression(terms)
 
     def __mul__(self, other: Expression) -> Expression:
         terms: dict[Monomial, int] = {}
@@ -164,16 +179,22 @@ class Expression(_Keyed):
             terms[monomial] = terms.get(monomial, 0) + a * b
         return Expression(terms)
 
+    def capped_product(self, other: Expression) -> Expression | None:
+        """The product, unless multiplying out would make more terms than an expression may keep."""
+        return None if len(self.terms) * len(other.terms) > MAX_EXPRESSION_SIZE else self * other
+
     def scaled(self, factor: int) -> Expression:
         return Expression({monomial: c * factor for monomial, c in self.terms.items()})
 
     def exact_quotient(self, divisor: Expression) -> Expression | None:
-        """The polynomial that gives this one when multiplied by `divisor`, if there is one."""
+        """The polynomial that gives this one when multiplied by `divisor`, if a short search finds one."""
         if not divisor.terms:
             return None
         lead = max(divisor.terms, key=_graded)
         rest, quotient = self, Expression({})
         while rest.terms:
+            if max(rest.size, quotient.size) > _MAX_DIVISION_SIZE:
+                return None
             top = max(rest.terms, key=_graded)
             factor, remainder = divmod(rest.terms[top], divisor.terms[lead])
             atoms = list(top)
@@ -208,6 +229,11 @@ class Expression(_Keyed):
         return Expression, (self.terms,)
 
 
+@lru_cache(maxsize=1 << 12)
+def _number(value: int) -> Expression:
+    return Expression({(): value})
+
+
 def _graded(monomial: Monomial) -> tuple[Any, ...]:
     """A monomial order that multiplication preserves, so that long division ends."""
     return len(monomial), [atom.key for atom in reversed(monomial)]
@@ -228,6 +254,11 @@ def product_bounds(a: Interval, b: Interval) -> Interval:
 
 def _term_bounds(monomial: Monomial, coefficient: int) -> Interval:
     bounds: Interval = (coefficient, coefficient)
+    if not monomial:
+        return bounds
+    if len(monomial) == 1 and abs(coefficient) == 1:
+        [atom] = monomial
+        return (atom.min, atom.max) if coefficient > 0 else (-atom.max, -atom.min)
     for atom, run in itertools.groupby(monomial):
         power = len(list(run))
         factor: Interval = (atom.min, atom.max)

@@ -1,7 +1,9 @@
 """What validation teaches about a Function's sizes."""
 
 import contextlib
+import copy
 import math
+from collections.abc import Iterable, Mapping
 
 from irc.core.expression import Expression, Symbol
 from irc.core.symint import SymInt, from_expression
@@ -14,24 +16,59 @@ class Facts:
 
     A symbol is only ever replaced by older ones, so a size that depends on data is explained by
     the inputs' sizes and never the other way round.
+
+    As in union-find, a new fact leaves the others alone, and each is brought up to date when it is read.
     """
 
     def __init__(self) -> None:
-        self.values: dict[Symbol, SymInt] = {}
+        self._values: dict[Symbol, SymInt] = {}
+        self._clock = 0
+        """How many facts have been recorded. The other times are readings of it."""
+        self._recorded_at: dict[Symbol, int] = {}
+        self._updated_at: dict[Symbol, int] = {}
+        self._all_updated_at = 0
 
     def copy(self) -> "Facts":
-        twin = Facts()
-        twin.values = dict(self.values)
+        twin = copy.copy(self)
+        twin._values, twin._recorded_at = dict(self._values), dict(self._recorded_at)
+        twin._updated_at = dict(self._updated_at)
         return twin
+
+    @property
+    def values(self) -> Mapping[Symbol, SymInt]:
+        """What each symbol with a fact equals, in terms of the symbols that remain."""
+        if self._all_updated_at != self._clock:
+            self._update(self._values)
+            self._all_updated_at = self._clock
+        return self._values
 
     def resolve(self, size: SymInt) -> SymInt:
         """`size` in terms of the symbols that remain."""
-        narrowed = size.substitute(self.values).within(size.min, size.max)
+        if self._all_updated_at != self._clock:
+            self._update(size.symbols)
+        return self._substituted(size)
+
+    def _substituted(self, size: SymInt) -> SymInt:
+        narrowed = size.substitute(self._values).within(size.min, size.max)
         return size if narrowed is None else narrowed
+
+    def _update(self, symbols: Iterable[Symbol]) -> None:
+        """Apply later facts to the values of `symbols`, after doing so to the values that those mention."""
+        pending: list[tuple[Symbol, int | None]] = [(symbol, None) for symbol in symbols]
+        while pending:
+            symbol, since = pending.pop()
+            if since is not None:  # The second visit.
+                value = self._values[symbol]
+                if any(self._recorded_at.get(other, 0) > since for other in value.symbols):
+                    self._values[symbol] = self._substituted(value)
+            elif (since := self._updated_at.get(symbol, self._clock)) != self._clock:
+                self._updated_at[symbol] = self._clock
+                pending += [(symbol, since), *((other, None) for other in self._values[symbol].symbols)]
 
     def learn(self, a: SymInt, b: SymInt) -> bool:
         """Record that `a == b`. Say whether that told more about a symbol."""
-        difference = (self.resolve(a) - self.resolve(b)).expression
+        a, b = self.resolve(a), self.resolve(b)
+        difference = None if a == b else (a - b).expression
         if difference is None or not difference.symbols:
             return False
         newest = max(symbol.serial for symbol in difference.symbols)
@@ -59,8 +96,9 @@ class Facts:
         return least > known.min and self.record(symbol, SymInt(least, known.max, known.expression))
 
     def record(self, symbol: Symbol, value: SymInt) -> bool:
-        self.values[symbol] = value
-        self.values = {known: self.resolve(size) for known, size in self.values.items()}
+        self._clock += 1
+        self._values[symbol] = value
+        self._recorded_at[symbol], self._updated_at[symbol] = self._clock, 0
         return True
 
 

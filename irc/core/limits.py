@@ -9,6 +9,9 @@ MAX_NESTING = 32
 MAX_EXPRESSION_SIZE = 200
 """The most terms and atoms in a symbolic expression. Past it only the interval is kept."""
 
+MAX_PROOF_WORK = 10_000
+"""The most terms and atoms that the search for one proof looks at. Past it the question stays open."""
+
 MAX_TRACKED_ELEMENTS = 64
 """The largest tensor whose elements type inference follows one by one."""
 

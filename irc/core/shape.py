@@ -31,7 +31,7 @@ def dimension(spec: DimensionLike) -> Dimension:
         return _parse_dimension(spec.strip())
     if spec is None or spec == -1:
         return UNKNOWN_SIZE
-    if not isinstance(spec, SupportsIndex) or sym(spec).min < 0:
+    if not hasattr(spec, "__index__") or sym(spec).min < 0:
         raise IrcError(f"{spec!r} is not a size")
     return sym(spec)
 

@@ -19,6 +19,7 @@ from irc.core.expression import (
 )
 from irc.core.limits import MAX_EXPRESSION_SIZE
 from irc.core.proofs import is_nonnegative, tight_bounds
+from irc.core.samples import samples
 
 INT64_MAX = 2**63 - 1
 
@@ -76,18 +77,24 @@ class SymInt:
 
     def compatible(self, other: IntLike) -> bool:
         """Could the two be equal?"""
-        return self == other or equal(self, other).max == 1
+        other = sym(other)
+        return self == other or _is_ever(operator.eq, self, other) or equal(self, other).max == 1
 
     def same_as(self, other: IntLike) -> bool:
         """Are the two equal for every size?"""
         other = sym(other)
         if self.expression is None or other.expression is None:
             return False
-        return self.expression == other.expression or equal(self, other).min == 1
+        if self.expression == other.expression:
+            return True
+        return not _is_ever(operator.ne, self, other) and equal(self, other).min == 1
 
     def at_most(self, other: IntLike) -> bool:
         """Is this no greater than `other` for every size?"""
-        return less_equal(self, other).min == 1
+        other = sym(other)
+        if self.max <= other.min:
+            return True
+        return not _is_ever(operator.gt, self, other) and less_equal(self, other).min == 1
 
     def merge(self, other: IntLike) -> SymInt | None:
         """What is known when the two are equal; None when they cannot be."""
@@ -104,7 +111,7 @@ class SymInt:
 
     def substitute(self, values: Mapping[Symbol, SymInt]) -> SymInt:
         """This integer with some symbols replaced. Its own interval is not carried over."""
-        if self.expression is None or self.symbols.isdisjoint(values):
+        if self.expression is None or not any([symbol in values for symbol in self.expression.symbols]):
             return self
         return _rebuild(self.expression, values)
 
@@ -182,6 +189,16 @@ def sym(value: IntLike) -> SymInt:
     return value if isinstance(value, SymInt) else _static(operator.index(value))
 
 
+def _is_ever(relation: Callable[[int, int], bool], a: SymInt, b: SymInt) -> bool:
+    """Do the samples show sizes at which the relation holds? That is much quicker than a proof that fails."""
+    if a.expression is None or b.expression is None:
+        return False
+    for x, y in zip(samples(a.expression), samples(b.expression), strict=True):
+        if x is not None and y is not None and relation(x, y) and a.min <= x <= a.max and b.min <= y <= b.max:
+            return True
+    return False
+
+
 def _complexity(value: SymInt) -> tuple[Bound, ...]:
     if value.expression is None:
         return (math.inf,)
@@ -231,7 +248,7 @@ def _add(a: SymInt, b: SymInt) -> SymInt:
 
 @_cached
 def _multiply(a: SymInt, b: SymInt) -> SymInt:
-    result = a.expression * b.expression if a.expression and b.expression else None
+    result = a.expression.capped_product(b.expression) if a.expression and b.expression else None
     return _make(product_bounds((a.min, a.max), (b.min, b.max)), result)
 
 
@@ -429,5 +446,7 @@ def _rebuild(expression: Expression, values: Mapping[Symbol, SymInt]) -> SymInt:
             return _BUILDERS[atom.kind](*(_rebuild(a, values) for a in atom.arguments))
         return values[atom] if atom in values else from_expression(Expression.of(atom))
 
+    if (only := expression.atom) is not None:
+        return atom_value(only)
     terms = (product(map(atom_value, m)) * c for m, c in expression.terms.items())
     return sum(terms, sym(0))

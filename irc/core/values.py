@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -113,6 +114,7 @@ def _is_size_arithmetic(value: SymInt) -> bool:
     return _is_modest(value.expression)
 
 
+@lru_cache(maxsize=1 << 12)
 def _is_modest(expression: Expression) -> bool:
     """Is there no huge factor or high power in it, nor in its functions' arguments?"""
     for monomial, coefficient in expression.terms.items():

@@ -135,10 +135,10 @@ def _from_sizes(value: Output, sizes: Sizes) -> Output | None:
 def _filled(value: Output, sizes: Sizes) -> Output | None:
     """A Broadcast of one number, for a tensor that is empty or whose bounds meet."""
     node, known = value.node, value.envelope
+    if not _is_empty(value) and (known is None or not known.is_static):
+        return None
     is_filled = isinstance(node, ops.Broadcast) and node.data.constant is not None
     if is_filled or not node.inputs or not node.is_pure or value.element_type.bitwidth == 0:
-        return None
-    if not _is_empty(value) and (known is None or not known.is_static):
         return None
     number = np.array(0 if known is None or _is_empty(value) else int(known), value.element_type.dtype)
     if _is_empty(value) and value.partial_shape.is_static:

@@ -79,7 +79,8 @@ class Executable:
     def _arrays(self, feed: Feed) -> list[Array]:
         """One array of the right element type for each Parameter."""
         if isinstance(feed, Mapping):
-            if unknown := [name for name in feed if name not in self.input_names]:
+            known = set(self.input_names)
+            if unknown := [name for name in feed if name not in known]:
                 raise unknown_name("input", str(unknown[0]), self.input_names)
             given = [feed.get(name) for name in self.input_names]
         else:

@@ -30,6 +30,7 @@ def listed_outputs(parts: Value | Sequence[Value] | None) -> list[Output] | None
 def adopt_types(node: Node, known: Sequence[Descriptor]) -> None:
     """Give `node` the types of values inside it, without the symbols that exist only inside."""
     visible = {symbol for source in node.inputs for symbol in _symbols(source)}
+    is_pure = node.is_pure
 
     def outside(size: SymInt) -> SymInt:
         return size if size.symbols <= visible else size.interval
@@ -40,7 +41,7 @@ def adopt_types(node: Node, known: Sequence[Descriptor]) -> None:
             index, inner.element_type, PartialShape(map(outside, shape)) if shape.rank else shape
         )
         output = node.outputs[index]
-        if node.is_pure and output.is_small:
+        if is_pure and output.is_small:
             output.constant = inner.constant
         if inner.tracked is not None:
             output.tracked = inner.tracked.copy()

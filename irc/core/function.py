@@ -98,7 +98,7 @@ class Function(Graph):
         found = {
             n.name: n.inputs[0] if isinstance(n, Result) else n.outputs[0]
             for n in nodes
-            if n.outputs or n in self.results
+            if n.outputs or isinstance(n, Result)
         }
         found |= {label: out for node in nodes for out in node.outputs for label in out.names}
         if not name or name not in found:
@@ -178,12 +178,13 @@ class Function(Graph):
         """Give inputs new shapes. Other inputs follow where they share a dimension's name."""
         expect(shapes, Mapping, "the argument of reshape", "a dict from input names to shapes")
         check_unchanged(self)
-        wanted = {}
+        wanted, places = {}, {parameter: at for at, parameter in enumerate(self.parameters)}
+        named = {name: p for p in self.parameters[::-1] for name in (p.name, *p.output().names)}
         for name, shape in shapes.items():
-            parameter = self.parameter(name)
+            parameter = named.get(name) or self.parameter(name)
             with located(f"input {name}"):
                 expect(shape, Iterable | None, "a shape", "a list or a string")
-                wanted[self.parameters.index(parameter)] = as_shape(shape)
+                wanted[places[parameter]] = as_shape(shape)
         nodes = [n for part in self.functions() for n in part.ordered_ops()]
         ranks = {v: v.rank for n in nodes for v in n.outputs} if self.metadata.get(FIXED_RANKS) else {}
         before = [parameter.shape for parameter in self.parameters]
@@ -191,7 +192,7 @@ class Function(Graph):
         try:
             self.declare_shapes(after)
             for value, rank in ranks.items():
-                is_known = value.rank is not None or value.node in self.parameters
+                is_known = value.rank is not None or value.node in places
                 if is_known and rank not in (None, value.rank):
                     raise IrcError(f"{value} would not have the rank {rank}, for which the model was read")
         except IrcError:

@@ -132,10 +132,11 @@ class Graph:
     def adopt(self, roots: Iterable[Node]) -> list[Node]:
         """Take in the detached nodes that `roots` depend on, and record their uses."""
         added = post_order(roots, skip=lambda node: node.function is self)
+        listed = set(self.parameters) if any(isinstance(node, Parameter) for node in added) else ()
         for node in added:
             if node.function is not None:
                 raise IrcError(f"{node!r}: it belongs to another Function; clone() that one first")
-            if isinstance(node, Parameter) and node not in self.parameters:
+            if isinstance(node, Parameter) and node not in listed:
                 raise IrcError(f"{node!r}: it is used but is not among the Function's parameters")
         for node in added:
             node.function = cast("Function", self)

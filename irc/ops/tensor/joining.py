@@ -1,5 +1,7 @@
 """Ops that join tensors along an axis, or take them apart."""
 
+import itertools
+
 import numpy as np
 
 from irc.core.element_type import Array
@@ -24,6 +26,8 @@ class Concat(Node):
     def validate_and_infer_types(self) -> None:
         self.check(self.inputs, "there is nothing to join")
         kind, shapes = self.common_type(*self.inputs), [v.partial_shape for v in self.inputs]
+        self.offsets: list[Dimension] = []
+        """Where each part starts along the axis, and then the end. Empty while the rank is unknown."""
         shape = next((shape for shape in shapes if shape.rank is not None), shapes[0])
         if shape.rank is not None:
             axis = self.normal_axis(self.axis, shape.rank)
@@ -32,7 +36,8 @@ class Concat(Node):
                 for position, size in enumerate(self.ranked(source, len(dims))):
                     if position != axis:
                         dims[position] = self.equal_size(dims[position], size, f"sizes of axis {position}")
-            dims[axis] = sum((part[axis] for part in shapes), sym(0))
+            self.offsets = list(itertools.accumulate((part[axis] for part in shapes), initial=sym(0)))
+            dims[axis] = self.offsets[-1]
             shape = PartialShape(dims)
         self.set_output_type(0, kind, shape)
 

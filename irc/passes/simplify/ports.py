@@ -9,6 +9,7 @@ from irc import ops
 from irc.core.body import rewired
 from irc.core.function import Function
 from irc.core.graph import post_order
+from irc.core.node import Node
 from irc.core.output import Output
 from irc.rewrite import Replacement, match, rule
 
@@ -89,13 +90,16 @@ def prune_loop_ports(node: ops.Loop) -> Replacement:
 
 def _live_outputs(node: ops.Loop) -> list[int]:
     """The outputs that are read, and the carried values that those or the condition depend on."""
-    live = [output.index for output in node.outputs if output.uses]
-    while True:
-        read = set(post_order(node.body.results[index + 1] for index in (-1, *live)))
-        more = [i for i in range(node.carried) if i not in live and node.body.parameters[2 + i] in read]
-        if not more:
-            return sorted(live)
-        live += more
+    live = {output.index for output in node.outputs if output.uses}
+    carried: dict[Node, int] = {p: i for i, p in enumerate(node.body.parameters[2 : 2 + node.carried])}
+    pending, read = [-1, *live], set[Node]()
+    while pending:
+        found = post_order([node.body.results[pending.pop() + 1]], skip=read.__contains__)
+        read.update(found)
+        more = [carried[port] for port in found if port in carried]
+        live.update(more)
+        pending += more
+    return sorted(live)
 
 
 RULES = [prune_branch_ports, prune_loop_ports]

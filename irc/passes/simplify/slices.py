@@ -1,5 +1,6 @@
 """Rules for Slice and Gather."""
 
+import bisect
 import itertools
 from collections.abc import Mapping
 
@@ -74,8 +75,10 @@ def merge_slices(x: Output, inner: ops.Slice, node: ops.Slice) -> Replacement:
     return Decline("no constant ends give the same window") if found is None else found
 
 
-def _offsets(joined: ops.Concat) -> list[Dimension]:
-    return list(itertools.accumulate((v.partial_shape[joined.axis] for v in joined.inputs), initial=sym(0)))
+def _part_at(joined: ops.Concat, position: Dimension) -> int:
+    """A late part that provably starts no later than `position`, or else the first."""
+    later = range(1, len(joined.inputs))
+    return bisect.bisect_left(later, True, key=lambda index: not joined.offsets[index].at_most(position))
 
 
 @rule(match(ops.Slice, match(ops.Concat, name="joined")))
@@ -85,16 +88,12 @@ def slice_of_concat(joined: ops.Concat, node: ops.Slice) -> Replacement:
     taken = windows and windows.get(joined.axis % len(joined.output().partial_shape))
     if not windows or not taken or taken.step != 1:
         return None
-    axis, offsets, end = (
-        joined.axis % len(node.data.partial_shape),
-        _offsets(joined),
-        taken.start + taken.length,
-    )
-    first = max(i for i, offset in enumerate(offsets[:-1]) if not i or offset.at_most(taken.start))
-    last = next((i for i in range(first + 1, len(offsets)) if end.at_most(offsets[i])), len(offsets) - 1)
-    parts = joined.inputs[first:last]
-    if len(parts) == len(joined.inputs) or (len(parts) > 1 and len(node.data.uses) > 1):
+    axis, offsets = joined.axis % len(node.data.partial_shape), joined.offsets
+    first, end = _part_at(joined, taken.start), taken.start + taken.length
+    last = bisect.bisect_left(offsets, True, first + 1, len(joined.inputs), key=end.at_most)
+    if last - first == len(joined.inputs) or (last - first > 1 and len(node.data.uses) > 1):
         return Decline("the window may span parts")
+    parts = joined.inputs[first:last]
     source = parts[0] if len(parts) == 1 else ops.Concat(parts, axis).output()
     found = constant_slice(source, windows | {axis: taken._replace(start=taken.start - offsets[first])})
     return Decline("no constant ends give the same window") if found is None else found
@@ -106,14 +105,14 @@ def gather_of_concat(joined: ops.Concat, index: Array, axis: Array, node: ops.Ga
     rank = node.data.rank
     if rank is None or node.batch_dims or not index.size or (axis.item() - joined.axis) % rank:
         return None
-    offsets = _offsets(joined)
+    offsets = joined.offsets
     if index.min() < 0 <= index.max():
         return None
     low, high = (offsets[-1] * int(n < 0) + int(n) for n in (index.min(), index.max()))
-    for part, (start, end) in zip(joined.inputs, itertools.pairwise(offsets), strict=True):
-        shift = low - start - int(index.min())
-        if start.at_most(low) and (high + 1).at_most(end) and shift.is_static:
-            return ops.Gather(part, np.asarray(index.astype(np.int64) + int(shift)), axis)
+    at = _part_at(joined, low)
+    shift = low - offsets[at] - int(index.min())
+    if offsets[at].at_most(low) and (high + 1).at_most(offsets[at + 1]) and shift.is_static:
+        return ops.Gather(joined.inputs[at], np.asarray(index.astype(np.int64) + int(shift)), axis)
     return Decline("the indices may span parts")
 
 

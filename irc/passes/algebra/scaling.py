@@ -31,6 +31,7 @@ from irc.passes.algebra.operands import (
 from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 _MAX_VISITS = 24
+_MAX_PARTS = 32  # Of a Split, whose weights are rebuilt for the scale of each.
 _MAX_TABLE_SIZE = 1 << 20
 
 
@@ -117,6 +118,8 @@ class Absorber:
 
     def _split(self, part: Output, factor: Array) -> Output | None:
         node = part.node
+        if len(node.outputs) > _MAX_PARTS:
+            return None
         axis = node.known_axis(node.inputs[1], part.rank)
         if axis is None or self.edits or not all(p.partial_shape[axis].is_static for p in node.outputs):
             return None

@@ -181,7 +181,7 @@ class Function(Graph):
         wanted, places = {}, {parameter: at for at, parameter in enumerate(self.parameters)}
         named = {name: p for p in self.parameters[::-1] for name in (p.name, *p.output().names)}
         for name, shape in shapes.items():
-            parameter = named.get(name) or self.parameter(name)
+            parameter = named[name] if name in named else self.parameter(name)
             with located(f"input {name}"):
                 expect(shape, Iterable | None, "a shape", "a list or a string")
                 wanted[places[parameter]] = as_shape(shape)

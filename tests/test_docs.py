@@ -54,6 +54,19 @@ def test_every_flag_is_documented(command):
     assert missing == [["-h", "--help"], ["--version"]]
 
 
+def test_every_pass_and_option_is_documented():
+    # In a process of its own, because other tests register passes.
+    command = [sys.executable, "-m", "irc.cli.opt", "--list-passes"]
+    lines = subprocess.run(command, check=True, capture_output=True, text=True, cwd=ROOT).stdout.splitlines()
+    section = (ROOT / "docs/commands.md").read_text("utf-8").split("### Passes")[1].split("\n#")[0]
+    rows = dict(re.findall(r"^\| `([\w-]+)` \|(.*)", section, re.MULTILINE))
+    passes = {name: options for name, *options in (line.split(":") for line in lines if line[0] != " ")}
+    assert set(passes) == {*rows, "standard"}
+    for name, options in passes.items():
+        assert [option for option in options if f"`{option.partition('=')[0]}`" not in rows[name]] == []
+    assert [line for line in lines if re.fullmatch(r" {6}\w+", line)] == [], "these rules have no description"
+
+
 def test_a_compiled_model_maps_over_a_dask_cluster():
     x = ops.Parameter(irc.f32, "[rows, 3]")
     weights = np.arange(6, dtype=np.float32).reshape(3, 2)

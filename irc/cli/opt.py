@@ -23,6 +23,7 @@ from irc.passes.manager import Step
 from irc.rewrite import Rewriter
 
 _MAX_MISSES = 20
+_STANDARD = "standard"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,8 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--external-data", action="store_true", default=None, help="put ONNX weights in a file of their own")
     add("--around", metavar="NAME", help="draw only what is near this node or tensor")
     add("-q", "--quiet", action="store_true", help="print no report")
-    group = parser.add_argument_group("optimizing")
-    add = group.add_mutually_exclusive_group().add_argument
+    add = parser.add_argument_group("optimizing").add_argument
     add(
         "-O",
         dest="level",
@@ -44,8 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         default=2,
         help="convert only, exact, or rounding too",
     )
-    add("-p", "--passes", metavar="PASS,PASS:OPTION=VALUE", help="run these passes instead")
-    add = group.add_argument
+    add("-p", "--passes", metavar="PASS,PASS:OPTION=VALUE", help="run these; `standard` is the pipeline")
     add("--disable", action="append", default=[], metavar="NAME,NAME", help="switch off passes or rules")
     add("--fold-budget", type=amount(int), metavar="BYTES", help="what a fold may add")
     add("--list-passes", action="store_true", help="list the passes, their options and their rules")
@@ -82,11 +81,13 @@ class Optimizer:
     def __init__(self, args: argparse.Namespace) -> None:
         self._args, plugins = args, load_plugins(args.plugin)
         budget = ConstantFolding.budget if args.fold_budget is None else args.fold_budget
-        self._steps: Sequence[Step] = pipeline(args.level, fold_budget=budget, extra=plugins)
+        standard = pipeline(args.level, fold_budget=budget, extra=plugins)
+        self._steps: Sequence[Step] = standard
         if args.passes is not None:
-            if args.fold_budget is not None:
+            names = _listed(args.passes)
+            if args.fold_budget is not None and _STANDARD not in names:
                 raise IrcError(f"with -p, give the budget as constant-folding:budget={budget}")
-            self._steps = _listed(args.passes)
+            self._steps = [step for name in names for step in _steps_named(name, standard)]
         self._plugins = plugins
         for name in args.print_after:
             if name != "all" and name not in PASSES:
@@ -126,6 +127,18 @@ class Optimizer:
         self, function: Function, limit: int | None, announce: Callable[[str, Node], None] | None
     ) -> None:
         self._manager(limit=limit, on_rewrite=announce).run(function)
+
+
+def _steps_named(spec: str, standard: Sequence[Step]) -> Sequence[Step]:
+    """What one item of -p stands for. A plug-in's pass may have any name."""
+    name = spec.partition(":")[0].strip()
+    if name in PASSES:
+        return [spec]
+    if name != _STANDARD:
+        raise unknown_name("pass", name, [*PASSES, _STANDARD])
+    if spec != name:
+        raise IrcError(f"{_STANDARD} has no options; -O and --fold-budget apply to it")
+    return standard
 
 
 def _listed(names: str) -> list[str]:
@@ -204,10 +217,13 @@ def _pass_list() -> str:
             *(f"    {line}" for line in inspect.cleandoc(kind.__doc__ or "").splitlines() if line),
         ]
         docs = {rule.name: (rule.__doc__ or "").partition("\n")[0] for rule in kind.rules}
+        docs |= kind.rule_docs
         lines += [
             f"      {rule:32} {docs.get(rule, '')}".rstrip() for rule in kind.rule_names() if rule != name
         ]
-    return "\n".join(lines)
+    return "\n".join(
+        [*lines, _STANDARD, "    The whole pipeline of the level that -O gives, as one step of -p."]
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,7 +1,7 @@
 """What a pass is, and the table of passes by name."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from irc.core.errors import IrcError, unknown_name
@@ -23,6 +23,8 @@ class Pass:
     name: ClassVar[str] = ""
     rules: ClassVar[Sequence[Rule]] = ()
     """What the default `run` applies."""
+    rule_docs: ClassVar[Mapping[str, str]] = {}
+    """For a pass with a `run` of its own: what it does under each name."""
     enters_bodies: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
@@ -35,7 +37,7 @@ class Pass:
     @classmethod
     def rule_names(cls) -> list[str]:
         """The names under which this pass rewrites, each of which can be switched off."""
-        return [rule.name for rule in cls.rules] or [cls.name]
+        return [rule.name for rule in cls.rules] or list(cls.rule_docs) or [cls.name]
 
 
 def rule_pass(name: str, rules: Sequence[Rule], doc: str = "") -> Pass:

@@ -1,6 +1,7 @@
 """Runs pipelines of passes, and reports what they did."""
 
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -18,7 +19,7 @@ from irc.rewrite import Rewriter
 
 @frozen_record
 class FixedPoint:
-    """Passes that repeat until none of them changes anything."""
+    """Passes that repeat until none of them changes anything. Stopping at `max_rounds` gives a warning."""
 
     passes: Sequence["Step"]
     max_rounds: int = 32
@@ -87,30 +88,45 @@ class Manager:
         report = Report(count_ops(function), rewrites=self.rewriter.counts)
         revision = function.revision
         try:
-            self._run_steps(self.steps, function, report, {})
+            complaints = self._run_steps(self.steps, function, report, {})
         finally:
             if function.revision != revision:
                 note_rewritten(function)
+        for complaint in complaints:
+            warnings.warn(complaint, RuntimeWarning, stacklevel=2)
         report.after = count_ops(function)
         return report
 
     def _run_steps(
         self, steps: Sequence[Step], function: Function, report: Report, idle: dict[int, int]
-    ) -> None:
-        """`idle` has, for each pass, the revision at which it last found nothing to do."""
+    ) -> list[str]:
+        """`idle` has, for each pass, the revision at which it last found nothing to do.
+
+        Return a complaint for each fixed point among `steps` that was not reached.
+        """
+        complaints = []
         for step in steps:
             if isinstance(step, FixedPoint):
-                for _ in range(step.max_rounds):
-                    total = self.rewriter.total
-                    self._run_steps(step.passes, function, report, idle)
-                    if self.rewriter.total == total:
-                        break
+                complaints += self._repeat(step, function, report, idle)
             elif isinstance(step, Pass) and self.rewriter.allows(step.name):
                 revision = function.revision
                 if idle.get(id(step)) != revision:
                     self._run_pass(step, function, report)
                     if function.revision == revision:
                         idle[id(step)] = revision
+        return complaints
+
+    def _repeat(
+        self, step: FixedPoint, function: Function, report: Report, idle: dict[int, int]
+    ) -> list[str]:
+        active: Counter[str] = Counter()
+        for _ in range(step.max_rounds):
+            before = self.rewriter.counts.copy()
+            self._run_steps(step.passes, function, report, idle)
+            if not (active := self.rewriter.counts - before):
+                break
+        complaint = f"no fixed point was reached in {step.max_rounds} rounds: {', '.join(active)} still fired"
+        return [f"{complaint}. The model is valid, but may not be fully optimized"] if active else []
 
     def _run_pass(self, step: Pass, function: Function, report: Report) -> None:
         start, total = time.perf_counter(), self.rewriter.total

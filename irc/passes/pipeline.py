@@ -19,7 +19,7 @@ def pipeline(
 ) -> list[Step]:
     """The passes of an optimization level. `extra` ones take their turn in every round."""
     if level not in (0, 1, 2):
-        raise IrcError(f"there is no level {level}; choose 0, 1 or 2")
+        raise IrcError(f"there is no level {level!r}; choose 0, 1 or 2")
     if level == 0:
         return []
     clean_up = [

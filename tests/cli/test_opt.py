@@ -193,3 +193,16 @@ def test_output_is_deterministic_and_final(irc_opt, model):
     shutil.copy("1.onnx", "again.onnx")
     irc_opt("again.onnx", "-o", "again.onnx")
     assert Path("1.onnx").read_bytes() == Path("2.onnx").read_bytes() == Path("again.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("level", ["-O1", "-O2"])
+def test_the_standard_pipeline_is_a_step(irc_opt, model, level):
+    assert (
+        irc_opt(model, level, "-p", "standard", "--fold-budget", 0).out
+        == irc_opt(model, level, "--fold-budget", 0).out
+    )
+    irc_opt(model, level, "-o", "first.irc")
+    in_turn = irc_opt("first.irc", level, "-p", "compress-weights").out
+    assert "f16" in in_turn
+    assert irc_opt(model, level, "-p", "standard,compress-weights").out == in_turn
+    assert "standard" in irc_opt(model, "-p", "standart", status=2).err

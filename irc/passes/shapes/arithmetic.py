@@ -1,7 +1,8 @@
 """The pass that computes each symbolic value once, in the cheapest way."""
 
 import contextlib
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,10 +20,12 @@ class ShapeArithmetic(Pass):
     """Reuse values that are provably equal, and rebuild the others from sizes where that is cheaper."""
 
     name = "shape-arithmetic"
-
-    @classmethod
-    def rule_names(cls) -> list[str]:
-        return ["reuse_equal_value", "shape_of_first_holder", "rebuild_from_sizes", "fill_known_value"]
+    rule_docs: ClassVar[Mapping[str, str]] = {
+        "reuse_equal_value": "Integer tensors with the same expressions are one.",
+        "shape_of_first_holder": "A shape is read from the first tensor that has it.",
+        "rebuild_from_sizes": "Integers come from the sizes at hand, where that takes fewer nodes.",
+        "fill_known_value": "A tensor that is empty, or whose bounds meet, is a Broadcast of one number.",
+    }
 
     def run(self, function: Function, rewriter: Rewriter) -> None:
         if any(_is_of_interest(v) for node in function.ordered_ops() for v in node.outputs):

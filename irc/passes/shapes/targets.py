@@ -1,5 +1,8 @@
 """The pass that merges reshapes and gives them, and Broadcasts, the simplest targets."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 
 from irc import ops
@@ -22,10 +25,11 @@ class ShapeTargets(Pass):
     """Merge chains of Reshape, Squeeze and Unsqueeze, and make their targets constant by proof."""
 
     name = "shape-targets"
-
-    @classmethod
-    def rule_names(cls) -> list[str]:
-        return ["merge_reshapes", "constant_reshape_target", "constant_broadcast_target"]
+    rule_docs: ClassVar[Mapping[str, str]] = {
+        "merge_reshapes": "A chain of reshapes is one, or none.",
+        "constant_reshape_target": "A computed target becomes numbers, 0 and -1.",
+        "constant_broadcast_target": "A computed target becomes numbers, with 1 for the data's own sizes.",
+    }
 
     def run(self, function: Function, rewriter: Rewriter) -> None:
         nodes = [node for node in function.ordered_ops() if isinstance(node, Relabelling | ops.Broadcast)]

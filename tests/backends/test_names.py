@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -106,3 +107,26 @@ def test_what_the_optimizer_took_for_equal_stays_so():
     assert relaxed(function) is None
     with pytest.raises(irc.IrcError, match="share_dimensions=False"):
         irc.compile(function, "interpreter")(UNEVEN)
+
+
+@pytest.mark.parametrize(("new", "rows"), [("1", 1), ("n", 2)])
+def test_names_that_the_model_contradicts_are_not_shared(new, rows):
+    model = parse(f"""(float[n,2] past, float[{new},2] new, float[3,n] mask) => (float[3,2] y) {{
+        both = Concat<axis=0>(past, new)  y = MatMul(mask, both) }}""")
+    feed = {"past": floats(4, 2), "new": floats(rows, 2), "mask": floats(3, 4 + rows)}
+    function = from_proto(model)
+    irc.optimize(function)
+    assert_same(irc.compile(function, "interpreter")(feed), expected(model, feed))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_merged_decoder_ignores_the_cache_on_its_first_step(backend):
+    model = parse("""(float[batch,seq,4] x, float[batch,seq,4] cache, bool cached) => (float[batch,seq,8] y) {
+        y = If(cached) <then_branch = a () => (float[] p) { p = Concat<axis=2>(x, cache) },
+                        else_branch = b () => (float[] q) { q = Concat<axis=2>(x, x) }> }""")
+    run = irc.compile(from_proto(model), backend)
+    for cache, cached in ((floats(1, 0, 4), False), (floats(2, 3, 4), True)):
+        feed = {"x": floats(2, 3, 4), "cache": cache, "cached": np.array(cached)}
+        assert_same(run(feed), expected(model, feed))
+    with pytest.raises(irc.IrcError):
+        run(feed | {"cache": floats(2, 1, 4)})

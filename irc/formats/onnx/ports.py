@@ -1,6 +1,7 @@
 """The inputs and outputs of a model, and the small records that ONNX attaches to things."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -50,6 +51,11 @@ def stored_shape(proto: TypeProto, sizes: Mapping[str, Dimension], *, any_name: 
         return Dimension.symbol(name) if any_name and not is_placeholder(name) else UNKNOWN_SIZE
 
     return PartialShape(map(size, proto.tensor_type.shape.dim))
+
+
+def repeat_a_name(inputs: Iterable[ValueInfoProto]) -> bool:
+    names = [text(dim.dim_param) for port in inputs for dim in port.type.tensor_type.shape.dim]
+    return any(count > 1 and not is_placeholder(name) for name, count in Counter(names).items())
 
 
 def input_shapes(inputs: Sequence[ValueInfoProto], bounds: str, *, shared: bool) -> list[PartialShape]:

@@ -1,14 +1,15 @@
 """Reading ONNX models."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from irc._system.mapping import mapped
 from irc.core.element_type import Array
-from irc.core.errors import IrcError
+from irc.core.errors import IrcError, ValidationError
 from irc.core.function import FIXED_RANKS, Function
 from irc.core.interface import unify_symbols
-from irc.core.relaxation import loosen
+from irc.core.relaxation import loose_places, loosen
 from irc.formats.onnx import model_file, origin, ports, stamp
 from irc.formats.onnx.context import Context
 from irc.formats.onnx.functions import check_calls
@@ -43,6 +44,18 @@ def from_proto(
 
 
 def _converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
+    """Names are not shared where that leaves the model valid for no inputs, or only for empty ones."""
+    if share_dimensions and ports.repeat_a_name(model.graph.input):
+        with suppress(ValidationError):
+            function = _function(model, tensors, freeze, share_dimensions=True)
+            loose = loose_places(function.parameters)
+            if all(function.parameters[at].output().partial_shape[axis].max for at, axis in loose):
+                return function
+        share_dimensions = False
+    return _function(model, tensors, freeze, share_dimensions)
+
+
+def _function(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
     if not model.HasField("graph"):
         raise IrcError("this is not an ONNX model, or it is cut off: it has no graph")
     graph, opsets = model.graph, ports.opset_versions(model.opset_import)

@@ -75,6 +75,8 @@ class Origin(TypedDict):
     """The names by which subgraphs read the rest of the node's values."""
     digest: NotRequired[str]
     """On the call of a local function: `bodies.digest` of its body as it was read."""
+    is_nonstandard: NotRequired[bool]
+    """Whether the node uses what `opset` lacks. It is then restored only as a last resort."""
 
 
 def encode(message: Message) -> str:

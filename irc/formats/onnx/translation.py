@@ -14,7 +14,7 @@ from irc.core.graph import post_order
 from irc.core.limits import MAX_INFERRED_INPUT
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.onnx import bodies, origin, ports, types
+from irc.formats.onnx import bodies, origin, ports, types, versions
 from irc.formats.onnx.converters import NEWEST_OPSET, Converter, Items, Whole, find_converter
 from irc.formats.onnx.functions import bound_nodes
 from irc.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, text
@@ -39,6 +39,7 @@ class Translation:
         self.scope, self.context, self.node = scope, scope.context, node
         self.inputs, self.captures, self.names = inputs, captures, list(node.output)
         self.values = [value for value in (*inputs, *captures.values()) if value is not None]
+        self._is_nonstandard = False
         while inputs and inputs[-1] is None:
             inputs.pop()
         while self.names and not self.names[-1]:
@@ -112,6 +113,9 @@ class Translation:
             self.scope.items[result.output()] = self.scope.items[given[0]]
         is_whole = isinstance(result, Whole)
         outputs = self._wanted(result.result if is_whole else result)
+        opset = max(self.context.opsets[""], versions.OLDEST_OPSET)
+        if self.values and versions.departs_from(opset, self.node.op_type, attributes, self.values + outputs):
+            is_whole = self._is_nonstandard = True
         return self._packed(outputs, {value.node for value in known}, is_whole, converter.in_parts)
 
     def _wanted(self, result: Node | Output | list[Node | Output]) -> list[Output]:
@@ -179,7 +183,10 @@ class Translation:
         ):
             raise IrcError("it holds a name that is not UTF-8")
         self.context.tensors.embed(node)
-        return origin.record(node, self.context.opsets.get(node.domain, 1), list(self.captures))
+        record = origin.record(node, self.context.opsets.get(node.domain, 1), list(self.captures))
+        if self._is_nonstandard:
+            record["is_nonstandard"] = True
+        return record
 
     def _output_types(self) -> list[TypeProto]:
         stored = [(name, self.scope.stored_types.get(name)) for name in self.names if name]

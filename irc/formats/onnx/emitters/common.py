@@ -11,7 +11,7 @@ from irc.core.element_type import Array, ElementType, dynamic, f32, f64, i32, i6
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.onnx.writer import versions
+from irc.formats.onnx import versions
 from irc.formats.onnx.writer.builder import Builder, Operand
 from irc.formats.onnx.writer.draft import Slot
 

@@ -9,6 +9,7 @@ from irc.core import element_type as et
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.formats.onnx import versions
 from irc.formats.onnx.emitters.common import (
     absorbable,
     computed,
@@ -18,7 +19,6 @@ from irc.formats.onnx.emitters.common import (
     working_type,
 )
 from irc.formats.onnx.types import DATA_TYPES
-from irc.formats.onnx.writer import versions
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
 

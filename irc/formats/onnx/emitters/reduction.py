@@ -4,8 +4,8 @@ from irc import ops
 from irc.core import element_type as et
 from irc.core.output import Output
 from irc.formats.onnx.emitters.common import axis_of, computed, working_type
+from irc.formats.onnx.versions import INPUT_SINCE
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
-from irc.formats.onnx.writer.versions import INPUT_SINCE
 from irc.ops.nn.sliding import Sliding
 from irc.ops.tensor.reduction import Reduction
 

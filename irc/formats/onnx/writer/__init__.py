@@ -11,8 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from google.protobuf.message import DecodeError
+
 from irc.core import VERSION
 from irc.core.backing import check_unchanged
+from irc.core.body import BodyNode
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.function import Function
 from irc.core.relaxation import declared_axes
@@ -20,14 +23,15 @@ from irc.core.shape import PartialShape
 from irc.formats.companions import Pair, replacing_model
 from irc.formats.onnx import origin, stamp
 from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto
+from irc.formats.onnx.versions import DEFAULT_OPSET, OLDEST_OPSET, least_ir_version
 from irc.formats.onnx.writer.builder import Builder, Target
 from irc.formats.onnx.writer.definitions import local_functions
 from irc.formats.onnx.writer.draft import Draft
 from irc.formats.onnx.writer.encoding import Encoder
-from irc.formats.onnx.writer.versions import DEFAULT_OPSET, OLDEST_OPSET, least_ir_version
 from irc.formats.onnx.writer.wire import Rope
 
 _PROTOBUF_LIMIT = 2**31 - 1
+_SURELY_READABLE_NESTING = 16
 
 
 def write(
@@ -43,6 +47,7 @@ def write(
     when the source's did, or when the model would be past protobuf's limit.
     """
     path = Path(path)
+    _check_nesting(function, opset)
     is_external = _info(function).get("external_data", False) if external_data is None else external_data
     location = _data_name(path) if is_external else None
     model, data = _encoded(function, opset, location)
@@ -82,9 +87,28 @@ def _write_data(data: Rope, stream: BinaryIO) -> ModelProto:
 def to_model(function: Function, *, opset: int | None = None) -> ModelProto:
     """What `write` would write, in memory and with its weights."""
     check_unchanged(function)
+    _check_nesting(function, opset)
     model, _ = _encoded(function, opset, None)
     _check_size(model)
     return ModelProto.FromString(b"".join(model.blocks()))
+
+
+def _check_nesting(function: Function, opset: int | None) -> None:
+    """Protobuf reads messages 100 deep, of which a body takes three, so a deep model is read on trial."""
+    if any(
+        node.nesting > _SURELY_READABLE_NESTING
+        for node in function.ordered_ops()
+        if isinstance(node, BodyNode)
+    ):
+        from irc.formats.onnx.reader import from_proto
+
+        encoded = b"".join(_encoded(function, opset, None)[0].blocks())
+        try:
+            from_proto(ModelProto.FromString(encoded))
+        except (DecodeError, IrcError):
+            raise UnsupportedError(
+                "its bodies are nested too deep for an ONNX file to be read again"
+            ) from None
 
 
 def _check_size(model: Rope) -> None:
@@ -126,22 +150,26 @@ def _encoded(function: Function, opset: int | None, location: str | None) -> tup
 def _drafted(function: Function, target: Target) -> Draft:
     importlib.import_module("irc.formats.onnx.emitters")  # They import this package.
     if target.is_converted:
-        from irc.formats.onnx.writer.schemas import check_opset
+        from irc.formats.onnx.writer.schemas import check_opset, schema_fault
 
         check_opset(target.opset)
     main = Builder(function.name, target).build(function, len(function.parameters))
     for operation in (operation for graph in main.graphs() for operation in graph.operations):
         if operation.refusal:
             raise UnsupportedError(operation.refusal)
+        if target.is_converted and (fault := schema_fault(operation, target.opset)):  # Now with its outputs.
+            place = operation.op_type if operation.source is None else repr(operation.source)
+            raise UnsupportedError(f"{place}: it cannot be written in ONNX opset {target.opset}: {fault}")
     main.sink_initializers()
     return main
 
 
 def _describe(model: ModelProto, function: Function, target: Target, restored: Sequence[NodeProto]) -> None:
     info = _info(function) or origin.ModelInfo(producer_name="irc", producer_version=VERSION)
-    needed = least_ir_version(target.opset)
+    for_functions = (10 if local.overload else 8 for local in model.functions)
+    needed = max([least_ir_version(target.opset), *for_functions])
     stored = info.get("ir_version", needed)
-    model.ir_version = max(stored, needed if target.is_converted else 4)
+    model.ir_version = needed if target.is_converted else max(stored, 4)
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         if field in info:
             setattr(model, field, info.get(field))

@@ -26,8 +26,8 @@ from irc.core.legalize import respelled
 from irc.core.node import Node
 from irc.core.operators import Operators
 from irc.core.output import Output
+from irc.formats.onnx import versions
 from irc.formats.onnx.types import DATA_TYPES
-from irc.formats.onnx.writer import versions
 from irc.formats.onnx.writer.draft import Draft, Operation, Slot
 from irc.formats.onnx.writer.weights import SMALL_BYTES, ByContent
 
@@ -37,6 +37,8 @@ Emitted: TypeAlias = Operand | Sequence[Operand] | None
 Emitter = TypeVar("Emitter", bound=Callable[..., Emitted])
 
 _EMITTERS: dict[type[Node], list[Callable[..., Emitted]]] = {}
+_AS_READ = (ops.Call, ops.Opaque, ops.Constant)
+"""In the source's opset they may have types that it lacks, which only a restored node can then use."""
 _REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Split, ops.Slice, ops.Concat)
 
 
@@ -84,6 +86,7 @@ class Builder:
         self._lowered: dict[Node, Sequence[Slot]] = {}
         self._made: dict[Any, Operation] = {}
         self._current: Node | None = None
+        self._refusals = 0
 
     # What emitters use.
 
@@ -123,11 +126,12 @@ class Builder:
 
     def add(self, operation: Operation, count: int) -> list[Slot]:
         # A change of precision brings in bf16, which many ops took only late.
-        kinds = (slot.known.element_type for slot in operation.inputs if slot and slot.known is not None)
-        if self.target.is_converted or (bf16 in kinds and not operation.origin):
-            from irc.formats.onnx.writer.schemas import type_fault
+        kinds = [slot.known.element_type for slot in operation.inputs if slot and slot.known is not None]
+        is_doubtful = not operation.origin and any([kind is bf16 or not self._has(kind) for kind in kinds])
+        if self.target.is_converted or is_doubtful:
+            from irc.formats.onnx.writer.schemas import schema_fault
 
-            if fault := type_fault(operation, self.opset):
+            if fault := schema_fault(operation, self.opset):
                 raise UnsupportedError(fault)
         operation.outputs = [Slot(self.graph, operation) for _ in range(count)]
         return operation.outputs
@@ -187,8 +191,16 @@ class Builder:
 
     def refusal(self, reason: str, count: int = 1) -> list[Slot]:
         """Values that cannot be expressed, which is an error if anything needs them."""
+        self._refusals += 1
         message = f"{self._current!r}: it cannot be written in ONNX opset {self.opset}: {reason}"
         return self.add(Operation("", [], {}, count, refusal=message), count)
+
+    def can_express(self, values: Sequence[Operand]) -> bool:
+        """Lower detached values, and say whether that went without a refusal."""
+        before = self._refusals
+        for value in values:
+            self.slot(value)
+        return self._refusals == before
 
     def body(self, function: Function, inputs: int, captured: Sequence[Operand]) -> Draft:
         """A subgraph whose first Parameters are its inputs. The rest stand for values around it."""
@@ -230,17 +242,18 @@ class Builder:
             slots = map(self.slot, node.inputs)
             given = [slot.array for slot in slots if slot.array is not None and not slot.is_shared_weight]
             known = node.run(given) if len(given) == len(node.inputs) else []
-        if len(known) < len(node.outputs) or not all(map(self._has_type, node.outputs)):
+        if len(known) < len(node.outputs) or not all(self._has(v.element_type) for v in node.outputs):
             return None
         return [self.slot(array) for array in known]
 
-    def _has_type(self, output: Output) -> bool:
-        return versions.TYPE_SINCE.get(output.element_type, 0) <= self.opset
+    def _has(self, kind: ElementType) -> bool:
+        return versions.TYPE_SINCE.get(kind, 0) <= self.opset
 
     def _emitted(self, node: Node) -> Sequence[Slot]:
         count = max(len(node.outputs), 1)
+        is_as_read = not self.target.is_converted and isinstance(node, _AS_READ)
         for output in node.outputs:
-            if not self._has_type(output):
+            if not (is_as_read or self._has(output.element_type)):
                 since = versions.TYPE_SINCE[output.element_type]
                 return self.refusal(f"ONNX has {output.element_type} only from opset {since}", count)
         reason = ""

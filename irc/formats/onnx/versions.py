@@ -1,7 +1,11 @@
 """What each version of ONNX's standard domain has, for the ops that emitters write."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from irc.core import element_type as et
 from irc.core.element_type import ElementType
+from irc.core.output import Output
 
 OLDEST_OPSET, DEFAULT_OPSET = 7, 21
 
@@ -37,6 +41,27 @@ INPUT_SINCE = {
     "ReduceSum": {"axes": 13},
 } | {f"Reduce{name}": {"axes": 18} for name in ("L1", "L2", "Max", "Mean", "Min", "Prod", "SumSquare")}
 """Lists of integers that were attributes at first, in their order as inputs."""
+
+_ATTRIBUTES_SINCE: dict[str, dict[str | tuple[str, str], int]] = {
+    "AveragePool": {"ceil_mode": 10, "dilations": 19},
+    "DepthToSpace": {"mode": 11},
+    "DequantizeLinear": {"axis": 13, "block_size": 21, "output_dtype": 23},
+    "GatherND": {"batch_dims": 12},
+    "LpPool": {"ceil_mode": 18, "dilations": 18},
+    "MaxPool": {"storage_order": 8, "ceil_mode": 10, "dilations": 10},
+    "Pad": {("mode", "wrap"): 19},
+    "QuantizeLinear": {"axis": 13, "saturate": 19, "block_size": 21, "output_dtype": 21, "precision": 23},
+    "Resize": {
+        "antialias": 18, "keep_aspect_ratio_policy": 18,
+        ("coordinate_transformation_mode", "half_pixel_symmetric"): 19,
+    },
+    "RoiAlign": {"coordinate_transformation_mode": 16},
+    "ScatterElements": {"reduction": 16, ("reduction", "max"): 18, ("reduction", "min"): 18},
+    "ScatterND": {"reduction": 16, ("reduction", "max"): 18, ("reduction", "min"): 18},
+    "SpaceToDepth": {"mode": 28},
+    "TopK": {"largest": 11, "sorted": 11},
+}  # fmt: skip
+"""Attributes and values that converters take in any opset and emitters write only in some."""
 
 TYPE_SINCE = {
     et.bf16: 13, et.f8e4m3: 19, et.f8e4m3fnuz: 19, et.f8e5m2: 19, et.f8e5m2fnuz: 19, et.i4: 21, et.u4: 21,
@@ -75,6 +100,31 @@ _SELDOM_IMPLEMENTED = {
     }.items()
     for name in names.split()
 }
+
+
+def departs_from(opset: int, op_type: str, attributes: Mapping[str, Any], values: Sequence[Output]) -> bool:
+    """Does a node with these inputs and outputs use what its opset lacks?
+
+    Exporters and runtimes get ahead of the standard. Some such nodes can only be written as they were.
+    """
+    if OP_SINCE.get(op_type, 0) > opset:
+        return True
+    for feature, since in _ATTRIBUTES_SINCE.get(op_type, {}).items():
+        if since > opset and (
+            feature in attributes if isinstance(feature, str) else attributes.get(feature[0]) == feature[1]
+        ):
+            return True
+    if op_type == "Resize" and opset >= 13:
+        return attributes.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
+    if (
+        op_type in ("QuantizeLinear", "DequantizeLinear")
+        and opset < 13
+        and values[1].partial_shape.size.min > 1
+    ):
+        return True
+    if op_type in _TAKES_SINCE and not takes(op_type, values[0].element_type, opset):
+        return True
+    return any([TYPE_SINCE.get(value.element_type, 0) > opset for value in values])
 
 
 def least_ir_version(opset: int) -> int:

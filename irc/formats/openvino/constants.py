@@ -11,16 +11,19 @@ from irc.formats.openvino.spelling import WIDENED
 from irc.formats.weights import shaped
 
 _PACKED_BITS = {"u1": 1, "u2": 2, "u3": 3, "u4": 4, "i4": 4, "nf4": 4, "f4e2m1": 4, "u6": 6}
-_NF4 = np.array(
+NF4_VALUES = np.array(
     [-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
      0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0],
     np.float32,
 )  # fmt: skip
 
 
-def decode(stored: Array, name: str, shape: tuple[int, ...]) -> Array:
-    """The tensor that the bytes `stored` hold. Unless it is packed, it is a view of them."""
-    count, kind = math.prod(shape), ElementType.of(WIDENED.get(name, name))
+def decode(stored: Array, name: str, shape: tuple[int, ...], *, as_codes: bool = False) -> Array:
+    """The tensor that the bytes `stored` hold. Unless it is packed, it is a view of them.
+
+    Elements of nf4 come as the floats that they stand for, or `as_codes`.
+    """
+    count, kind = math.prod(shape), ElementType.of("u8" if as_codes else WIDENED.get(name, name))
     if name == "string":
         return shaped(_strings(stored, count), shape)
     bits = _PACKED_BITS.get(name, kind.bitwidth)
@@ -30,7 +33,7 @@ def decode(stored: Array, name: str, shape: tuple[int, ...]) -> Array:
     elements = _unpacked(stored[:needed], bits)[:count] if bits < 8 else stored[:needed]
     if name == "boolean":
         elements = elements.astype(bool)
-    elements = _NF4[elements] if name == "nf4" else elements.view(kind.dtype)
+    elements = NF4_VALUES[elements] if name == "nf4" and not as_codes else elements.view(kind.dtype)
     return shaped(elements, shape)
 
 
@@ -44,7 +47,8 @@ def encode(array: Array, name: str) -> Array:
         return np.frombuffer(table.tobytes() + b"".join(items), np.uint8)
     if name not in _PACKED_BITS:
         return array
-    codes = np.searchsorted(_NF4, array).astype(np.uint8) if name == "nf4" else array.view(np.uint8)
+    is_table_value = name == "nf4" and array.dtype != np.uint8
+    codes = np.searchsorted(NF4_VALUES, array).astype(np.uint8) if is_table_value else array.view(np.uint8)
     return _packed(codes.reshape(-1), _PACKED_BITS[name])
 
 
@@ -53,7 +57,7 @@ def can_narrow(array: Array, name: str) -> bool:
     if ElementType.of(array.dtype).name != WIDENED.get(name):
         return False
     return bool(
-        np.isin(array, _NF4).all() if name == "nf4" else array.max(initial=0) >> _PACKED_BITS[name] == 0
+        np.isin(array, NF4_VALUES).all() if name == "nf4" else array.max(initial=0) >> _PACKED_BITS[name] == 0
     )
 
 

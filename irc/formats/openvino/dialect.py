@@ -12,6 +12,7 @@ from irc.core.errors import UnsupportedError
 from irc.core.fields import is_internal
 from irc.core.node import Node
 from irc.core.output import Output, Value
+from irc.formats.openvino import nf4
 from irc.formats.openvino.layers import is_users
 
 Rewritten = Node | Sequence[Output] | None
@@ -31,7 +32,20 @@ def as_openvino_means(kind: type[Node], inputs: list[Any], attributes: dict[str,
         axes, shape = inputs[1].ints() if len(inputs) > 1 else None, inputs[0].partial_shape
         if axes and not all(shape[axis].compatible(1) for axis in axes):
             kind, attributes = ops.v0.Squeeze, {}
-    return kind(*inputs, **attributes, name=name)
+    if kind is ops.Convert and inputs and nf4.holds_codes(inputs[0]):
+        return nf4.looked_up(inputs[0], ops.Convert(*inputs, **attributes).destination_type, name)
+    node = kind(*inputs, **attributes, name=name)
+    return _cropping_last(node) if node.type_info.name == "Pad" else node
+
+
+def _cropping_last(node: Any) -> Any:
+    """OpenVINO takes what it adds from the whole of the data, and irc from what cropping leaves."""
+    amounts = node.pads_begin, node.pads_end
+    crops = any(pads.bounds().min < 0 for pads in amounts)
+    if node.pad_mode == "constant" or not crops or all(pads.bounds().max <= 0 for pads in amounts):
+        return node
+    grown = ops.Pad(node.data, *(ops.Maximum(pads, 0) for pads in amounts), pad_mode=node.pad_mode)
+    return ops.Pad(grown, *(ops.Minimum(pads, 0) for pads in amounts), name=node.name)
 
 
 def has_layer(node: Node) -> bool:
@@ -154,6 +168,12 @@ def _gather_elements(node: Any) -> Rewritten:
     return None if data is node.data else ops.GatherElements(data, node.indices, axis=node.axis)
 
 
+def _identity(node: Any) -> Rewritten:
+    """Only opset 16 has it, and every opset a Convert that changes nothing."""
+    kind = node.data.element_type
+    return ops.Convert(node.data, kind) if kind.is_float or kind.is_integral else None
+
+
 def _if(node: Any) -> Rewritten:
     """OpenVINO refuses a branch that is not valid, even if it is never taken."""
     return inlined(node.viable_bodies()[0], node.values) if any(node.failures) else None
@@ -225,6 +245,7 @@ _REWRITES: dict[str, Callable[[Any], Rewritten]] = {
     "Einsum": _einsum,
     "Gather": _gather,
     "GatherElements": _gather_elements,
+    "Identity": _identity,
     "If": _if,
     "LSTMCell": _lstm_cell,
     "Loop": _loop,

@@ -9,7 +9,10 @@ from irc.core.function import Function
 from irc.core.legalize import legalize
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.formats.openvino import nf4
 from irc.formats.openvino.dialect import for_openvino, has_layer, lack
+from irc.formats.openvino.naming import tensor_names
+from irc.formats.openvino.versions import oldest
 
 _STEPS = ((None, "ReadValue"), ("ReadValue", "Assign"))
 
@@ -20,6 +23,7 @@ def lowered(original: Function) -> Function:
     _lower(function)
     _separate_ports(function)
     _check_variables(function)
+    _choose_layers(function)
     return function
 
 
@@ -57,11 +61,20 @@ def _adapted(node: Node) -> Sequence[Output] | None:
         raise error.located(repr(node)) from None
 
 
+def _choose_layers(function: Function) -> None:
+    """Users come first, so that each node is judged by what was known of its inputs before this step."""
+    for part in list(function.functions()):
+        for node in part.ordered_ops()[::-1]:
+            if node.function is part and (layer := oldest(nf4.as_convert(node))) is not node:
+                layer.name, layer.metadata = node.name, node.metadata
+                part.substitute(list(zip(node.outputs, layer.outputs, strict=False)))
+
+
 def _separate_ports(function: Function) -> None:
     """OpenVINO mixes up the names of an input and an output that are one tensor."""
     for result in function.results:
         value = result.value
-        if isinstance(value.node, ops.Parameter) and value.node.name != result.name:
+        if isinstance(value.node, ops.Parameter) and result.name not in tensor_names(value.node):
             kind = value.element_type
             copy = ops.Convert(value, kind) if kind.is_float or kind.is_integral else ops.Identity(value)
             function.adopt([copy])

@@ -27,6 +27,7 @@ class Layer:
             for ports in (self.inputs, self.outputs)
         )
         self.sources: dict[int, Source] = {}
+        self.user_types: set[str] = set()
 
     def __str__(self) -> str:
         return (
@@ -53,6 +54,7 @@ def layers_of(element: Element) -> dict[int, Layer]:
         found = Source(source, layers[source].output_ids[port])
         if layers[target].sources.setdefault(layers[target].input_ids[slot], found) != found:
             raise IrcError(f"{layers[target]}: two edges end at its port {slot}")
+        layers[source].user_types.add(layers[target].type)
     for layer in layers.values():
         if len(layer.sources) < len(layer.inputs):
             raise IrcError(f"{layer}: an input has no edge")

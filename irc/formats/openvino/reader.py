@@ -24,6 +24,7 @@ from irc.formats.openvino import constants, spelling
 from irc.formats.openvino.bodies import BODY_READERS, Body
 from irc.formats.openvino.dialect import as_openvino_means
 from irc.formats.openvino.layers import layer_class, read_attributes
+from irc.formats.openvino.naming import RESULT_SUFFIX, record_names
 from irc.formats.openvino.network import Layer, in_order, layers_of
 from irc.formats.openvino.spelling import KEY, integer, read_names, read_tree, required
 from irc.formats.weights import read_weights
@@ -67,12 +68,17 @@ class _Reader:
         for layer in layers.values():
             if layer.type == "Parameter":
                 with _blaming(layer):
-                    parameters[layer.id] = _parameter(layer, shapes)
+                    parameters[layer.id] = parameter = _parameter(layer, shapes)
+                names = _names(layer, 0) if layer.outputs else ()
+                record_names(parameter, [*names, *self._legacy_names(layer, 0)], layer.name)
         body = self._graph(layers, {id_: parameter.output() for id_, parameter in parameters.items()})
         results, taken = [], set[str]()
         for id_, value in body.results.items():
-            name = self._result_name(layers[id_], layers, taken)
-            results.append(_noted(ops.Result(value, name=name), layers[id_]))
+            layer, names = layers[id_], self._result_names(layers[id_], layers)
+            name = next((name for name in (*names, layer.name) if name not in taken), "")
+            results.append(_noted(ops.Result(value, name=name), layer))
+            if name:
+                record_names(results[-1], names, layer.name)
             taken.add(name)
         with distrusting("the network"):
             function = Function(results, list(parameters.values()), self.net.get("name", "main"), body.sinks)
@@ -86,13 +92,17 @@ class _Reader:
             function.metadata[KEY] = {"rt_info": kept}
         return function
 
-    def _result_name(self, layer: Layer, layers: Mapping[int, Layer], taken: set[str]) -> str:
+    def _result_names(self, layer: Layer, layers: Mapping[int, Layer]) -> list[str]:
         source, index = layers[layer.sources[0].layer], layer.sources[0].output
         names = list(read_names(layer.element.get("output_names", "")) or _names(source, index))
-        if self.net.get("version") == "10":
-            names.append(f"{source.name}.{index}" if len(source.outputs) > 1 else source.name)
-        names.sort(key=lambda name: name != layer.name.removesuffix("/sink_port_0"))
-        return next((name for name in (*names, layer.name) if name not in taken), "")
+        names += self._legacy_names(source, index)
+        return sorted(names, key=lambda name: name != layer.name.removesuffix(RESULT_SUFFIX))
+
+    def _legacy_names(self, layer: Layer, output: int) -> list[str]:
+        """In version 10, an input or an output is also found by the layer that makes it."""
+        if self.net.get("version") != "10" or not layer.name:
+            return []
+        return [f"{layer.name}.{output}" if len(layer.outputs) > 1 else layer.name]
 
     def _body(self, element: Element, arguments: Mapping[int, Output]) -> Body:
         self._depth += 1
@@ -142,13 +152,15 @@ class _Reader:
         name = spelling.type_name(required(layer.data, "element_type"))
         shape = spelling.read_shape(required(layer.data, "shape")).to_shape()
         offset, size = integer(layer.data, "offset"), integer(layer.data, "size")
-        if (key := (name, shape, offset, size)) not in self._arrays:
+        as_codes = name == "nf4" and layer.user_types == {"Convert"}
+        if (key := (name, shape, offset, size, as_codes)) not in self._arrays:
             if min(offset, size) < 0 or offset + size > self._weights.size:
                 raise IrcError(
                     f"its bytes {offset}..{offset + size} are not in {weights_path(self.path, '.bin').name}, "
                     "which is cut short or belongs to another model"
                 )
-            self._arrays[key] = constants.decode(self._weights[offset : offset + size], name, shape)
+            stored = self._weights[offset : offset + size]
+            self._arrays[key] = constants.decode(stored, name, shape, as_codes=as_codes)
             self._arrays[key].flags.writeable = False
         node = ops.Constant(self._arrays[key], name=layer.name)
         if name in spelling.WIDENED:

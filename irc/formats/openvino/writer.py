@@ -16,7 +16,7 @@ from irc.core.output import Output
 from irc.core.relaxation import declared_axes
 from irc.formats.building import distrusting
 from irc.formats.companions import Pair, replacing_model
-from irc.formats.openvino import constants, spelling
+from irc.formats.openvino import constants, naming, spelling
 from irc.formats.openvino.layers import DataWriter, layer_label
 from irc.formats.openvino.lowering import lowered
 from irc.formats.openvino.spelling import KEY, PRECISIONS, spell_names, spell_shape, spell_type, tree_element
@@ -56,10 +56,9 @@ class _Graph:
         self.ids: dict[Node, int] = {}
         self._layer_names: set[str] = set()
         self._interface: dict[Output, list[str]] = {}
-        for port in () if is_body else (*function.parameters, *function.results):
-            if _NOT_XML.search(port.name):
-                raise UnsupportedError(f"{port!r}: XML cannot hold a character of its name")
-            self._interface.setdefault((*port.inputs, *port.outputs)[0], []).append(port.name)
+        self._port_names = {} if is_body else _port_names([*function.parameters, *function.results])
+        for port, names in self._port_names.items():
+            self._interface.setdefault(_tensor(port), []).extend(names)
         self._tensor_names = {name for names in self._interface.values() for name in names}
 
     def write(self, nodes: Iterable[Node] | None = None) -> None:
@@ -75,7 +74,7 @@ class _Graph:
         (kind, version), data = self._label(node), self._data(node)
         layer = _child(self.layers, "layer", id=id_, name=self._layer_name(node), type=kind, version=version)
         if isinstance(node, ops.Result) and not self.is_body:
-            layer.set("output_names", spell_names([node.name]))
+            layer.set("output_names", spell_names(self._port_names[node]))
         if data:
             if bad := [key for key, text in data.items() if _NOT_XML.search(key + text)]:
                 raise UnsupportedError(f"XML cannot hold a character of the attribute {bad[0]}")
@@ -129,8 +128,7 @@ class _Graph:
 
     def _layer_name(self, node: Node) -> str:
         """OpenVINO wants them unique, and Parameters come first so that they keep theirs."""
-        name = _NOT_XML.sub("_", node.name) or f"{node.type_info.name}_{self.ids[node]}"
-        name += "/sink_port_0" * isinstance(node, ops.Result)
+        name = _NOT_XML.sub("_", naming.layer_name(node)) or f"{node.type_info.name}_{self.ids[node]}"
         while name in self._layer_names:
             name += f"_{self.ids[node]}"
         self._layer_names.add(name)
@@ -182,6 +180,23 @@ class _Graph:
             _child(port_map, tag, external_port_id=outer, internal_layer_id=self.ids[port], **more)
 
 
+def _tensor(port: Node) -> Output:
+    return (*port.inputs, *port.outputs)[0]
+
+
+def _port_names(ports: Sequence[Node]) -> dict[Node, list[str]]:
+    """Each input's and output's own name, and those of its others that no other tensor has."""
+    for port in ports:
+        if _NOT_XML.search(port.name):
+            raise UnsupportedError(f"{port!r}: XML cannot hold a character of its name")
+    owners = {port.name: _tensor(port) for port in ports}
+    names = {}
+    for port in ports:
+        own, *others = naming.tensor_names(port)
+        names[port] = [own, *(n for n in others if owners.setdefault(n, _tensor(port)) is _tensor(port))]
+    return names
+
+
 def _port(ports: Element, id_: int, value: Output) -> Element:
     port = _child(ports, "port", id=id_, precision=PRECISIONS[_stored_type(value)])
     for size in value.partial_shape if value.rank else ():
@@ -192,6 +207,8 @@ def _port(ports: Element, id_: int, value: Output) -> Element:
 def _stored_type(value: Output) -> str:
     """A constant that was widened on reading is narrowed again, unless that would change a user's type."""
     name: str = value.node.metadata.get(KEY, {}).get("element_type", "")
+    if value.node.metadata.get(KEY, {}).get("is_packed"):
+        return name
     is_free = name and all(isinstance(user, ops.Convert | ops.Opaque) for user in value.node.users)
     if is_free and value.constant is not None and constants.can_narrow(value.constant, name):
         return name

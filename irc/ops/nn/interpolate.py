@@ -203,7 +203,10 @@ class Interpolate(Resizing):
         regions: Any = [()] * len(axes)
         if self.coordinate_transformation_mode == "tf_crop_and_resize" and self.roi is not None:
             regions = cast(Array, self.roi.constant).reshape(2, -1).T.tolist()
-        rows = zip(axes, sizes, self._scales(sizes), regions, strict=True)
+        scales = self._scales(sizes)
+        if self.mode.endswith("pillow"):  # There a given scale decides only the size.
+            scales = [Fraction(counts[axis], max(size, 1)) for axis, size in zip(axes, sizes, strict=True)]
+        rows = zip(axes, sizes, scales, regions, strict=True)
         stretches = {axis: Stretch(size, counts[axis], scale, *region) for axis, size, scale, region in rows}
         shrinks = any(stretch.scale < 1 for stretch in stretches.values())
         return {

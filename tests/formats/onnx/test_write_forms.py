@@ -210,3 +210,28 @@ def test_a_first_state_of_zeros_is_left_out(state, expected):
 
 def test_a_normalization_of_nothing_gets_no_empty_scale():
     assert "LayerNormalization" not in checked(lambda x: ops.MVN(x, [-1], eps=0.01), [2, 0])
+
+
+@pytest.mark.parametrize("auto_pad", ["same_upper", "same_lower"])
+@pytest.mark.parametrize(("kernel", "dilations"), [((3, 2), (2, 3)), ((1, 2), (1, 1))])
+def test_same_padding_of_dynamic_sizes_with_strides(auto_pad, kernel, dilations):
+    x = ops.Parameter(irc.f32, "[1, 2, ?, ?]", name="x")
+    window = {"strides": (2, 3), "dilations": dilations, "auto_pad": auto_pad}
+    results = [
+        ops.Convolution(x, floats(3, 2, *kernel), **window) + floats(3, 1, 1),
+        ops.MaxPool(x, kernel=kernel, **window).output(0),
+        *(ops.AvgPool(x, kernel=kernel, exclude_pad=flag, **window) for flag in (False, True)),
+    ]
+    function = irc.Function(results, [x])
+    model, interpreted = to_model(function), irc.compile(function, backend="interpreter")
+    for sizes in ((7, 8), (8, 9), (5, 10)):
+        feed = {"x": floats(1, 2, *sizes)}
+        assert_same(run(model, feed), interpreted(feed))
+
+
+@pytest.mark.parametrize("shape", ["[1, 2, 7, 9]", "[1, 2, ?, ?]"])
+def test_pillow_modes_by_scales_are_written_by_sizes(shape):
+    x, feed = ops.Parameter(irc.f32, shape, name="x"), {"x": floats(1, 2, 7, 9)}
+    options = {"mode": "bilinear_pillow", "shape_calculation_mode": "scales"}
+    function = irc.Function([ops.Interpolate(x, np.float32([0.5, 0.7]), [2, 3], **options)], [x])
+    assert_same(run(to_model(function), feed), irc.compile(function, backend="interpreter")(feed))

@@ -236,7 +236,97 @@ def test_version_10(path):
     assert outputs["act"].tolist() == [0, 2]
 
 
+@pytest.mark.parametrize("version", ["10", "11"])
+def test_every_name_survives_optimizing(version, path):
+    x = opset13.parameter([2], name="image")
+    y = opset13.convert(opset13.relu(x), np.float32, name="act")
+    x.output(0).set_names({"image:0", "pixels"})
+    y.output(0).set_names({"logits", "Identity:0"})
+    results = [opset13.result(y, name="sink")]
+    if version == "11":  # In version 10, OpenVINO refuses an input that is an output.
+        results.append(opset13.result(x, name="echo"))
+    ov.serialize(ov.Model(results, [x]), path, version=f"IR_V{version}")
+
+    def names():
+        model = CORE.read_model(path)
+        return [(port.names, port.node.friendly_name) for port in model.inputs + model.outputs]
+
+    before, function = names(), irc.load(path)
+    irc.optimize(function)
+    irc.save(function, path.with_suffix(".irc"))
+    irc.save(irc.load(path.with_suffix(".irc")), path)
+    assert names() == before
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge"])
+def test_a_pad_crops_last(mode, path):
+    x, amounts = opset13.parameter([4]), opset13.parameter([1], np.int64)
+    pads = [opset13.pad(x, np.array([2]), end, mode) for end in (np.array([-3]), amounts)]
+    assert_read_right(ov.Model(pads, [x, amounts]), path, [random(4), np.array([-2])])
+
+
+@pytest.mark.parametrize("scales", [(0.5, 0.5), (1.5, 1.7), (1.1, 1.05)])
+@pytest.mark.parametrize("mode", ["bilinear_pillow", "bicubic_pillow"])
+def test_pillow_modes_by_scales(mode, scales, path):
+    x = opset13.parameter([1, 2, 7, 9])
+    y = opset13.interpolate(x, np.float32(scales), mode, "scales", axes=np.array([2, 3]), cube_coeff=-0.5)
+    assert_read_right(ov.Model([y], [x]), path, [random(1, 2, 7, 9)])
+
+
+# Versions.
+
+POOL = {"kernel": (2, 2), "strides": (2, 2)}
+LINEAR = {"mode": "linear_onnx"}
+PICKS = np.array([[-1], [0]])
+
+
+@pytest.mark.parametrize(
+    ("opset", "build"),
+    [
+        (1, lambda x, _: ops.AvgPool(x, **POOL, rounding_type="ceil")),
+        (14, lambda x, _: ops.AvgPool(x, **POOL, rounding_type="ceil_torch")),
+        (16, lambda x, _: ops.AvgPool(x, **POOL, dilations=(2, 1))),
+        (1, lambda x, _: ops.MaxPool(x, **POOL).output(0)),
+        (8, lambda x, _: ops.MaxPool(x, **POOL).output(1)),
+        (1, lambda x, _: ops.Gather(x, [1, 0], 2)),
+        (8, lambda x, i: ops.Gather(x, i, 2)),
+        (1, lambda x, _: ops.Identity(x)),
+        (4, lambda x, _: ops.Interpolate(x, [7, 3], [2, 3], **LINEAR)),
+        (4, lambda x, _: ops.Interpolate(x, [1.5, 0.7], [2, 3], **LINEAR, shape_calculation_mode="scales")),
+        (1, lambda x, _: ops.v0.Interpolate(x, [7, 3], (2, 3), mode="linear").upgrade()),
+        (2, lambda x, _: ops.MVN(x, [-1, 2], eps=0.5)),
+        (6, lambda x, _: ops.MVN(x, [1])),
+        (1, lambda _, i: ops.OneHot(i, 3, 1.0, 0.0, negative_indices_mode="normalize")),
+        (1, lambda x, _: ops.Pad(x, [0, 0, 1, 0], [0, 0, 0, 2])),
+        (12, lambda x, _: ops.Pad(x, [0, 0, -1, 0], [0, 0, 0, 2])),
+        (4, lambda x, i: ops.ScatterNDUpdate(x, i, -x)),
+        (1, lambda x, _: ops.Softmax(x, -2)),
+        (1, lambda x, _: ops.Squeeze(ops.Unsqueeze(x, [0]), [0])),
+    ],
+)
+def test_the_oldest_version_that_says_the_same_is_written(opset, build, path):
+    x, indices = ops.Parameter(irc.f32, "[2, 3, ?, 5]"), ops.Parameter(irc.i64, [2, 1])
+    function = irc.Function([build(x.output(), indices.output())], [x, indices])
+    assert_written_right(function, path, [random(2, 3, 5, 5), PICKS])
+    assert max(map(int, re.findall(r'version="opset(\d+)"', path.read_text()))) == opset
+
+
 # Constants.
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float16])
+def test_nf4_weights_stay_packed(kind, path):
+    x, scales = opset13.parameter([1, 256]), np.abs(random(128, 4, 1)).astype(kind) / 16
+    codes = ov.op.Constant(ov.Type.nf4, ov.Shape([128, 4, 64]), RNG.uniform(-1, 1, 128 * 256).tolist())
+    weights = opset13.reshape(opset13.convert(codes, kind) * scales, [128, 256], False)
+    model = ov.Model([opset13.matmul(x, opset13.convert(weights, np.float32), False, True)], [x])
+    function, feed = loaded(model, path), [random(1, 256)]
+    size, expected = path.with_suffix(".bin").stat().st_size, compiled(path)(feed).to_tuple()
+    irc.optimize(function)
+    assert difference(interpreted(function, feed), expected, 1e-2) is None
+    irc.save(function, path)
+    assert path.with_suffix(".bin").stat().st_size < size + 256
+    assert difference(compiled(path)(feed).to_tuple(), expected, 1e-5) is None
 
 
 def test_compressed_weights_stay_compressed(path):

@@ -23,6 +23,8 @@ def resize(g: Builder, node: ops.Interpolate) -> Emitted:
     image = node.image
     if any(node.pads_begin + node.pads_end):
         image = ops.Pad(image, [pair[0] for pair in node.pads()], [pair[1] for pair in node.pads()]).output()
+    if node.mode.endswith("pillow") and node.shape_calculation_mode == "scales":
+        return _by_sizes(node, image)
     if g.opset < 11:
         return _early_resize(g, node, image)
     attributes = {name: value for name, value in _sampling(g, node).items() if value != _DEFAULTS[name]}
@@ -36,6 +38,19 @@ def resize(g: Builder, node: ops.Interpolate) -> Emitted:
     nothing = np.zeros(0, np.float32) if g.opset < 13 else None
     targets = (nothing, target) if by_sizes else (target,)
     return g.op("Resize", image, nothing if roi is None else roi, *targets, axes=axes, **attributes)
+
+
+def _by_sizes(node: ops.Interpolate, image: Output) -> ops.Interpolate:
+    """In Pillow's modes a scale decides only the size, and in ONNX also where the samples lie."""
+    axes, shape = node.resized_axes, node.output().partial_shape
+    target: Value
+    if axes is not None and all(shape[axis].is_static for axis in axes):
+        target = ops.Constant([int(shape[axis]) for axis in axes])
+    else:
+        sizes = ops.ShapeOf(image) if node.axes is None else ops.Gather(ops.ShapeOf(image), node.axes, 0)
+        target = ops.Convert(ops.Convert(sizes, et.f32) * ops.Convert(node.scales_or_sizes, et.f32), et.i64)
+    changes = {"shape_calculation_mode": "sizes", "pads_begin": (), "pads_end": ()}
+    return node.clone_with_new_inputs([image, target, *node.inputs[2:]], **changes)
 
 
 def _some_axes(g: Builder, node: ops.Interpolate) -> list[int] | None:

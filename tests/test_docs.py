@@ -27,7 +27,6 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setattr(run, "_BENCH_SECONDS", 0)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for line in "".join(blocks(page, "sh")).splitlines():

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import irc
@@ -123,7 +124,7 @@ def test_a_wrong_update_of_state_is_found_and_reduced(irc_opt):
 
 
 def launched(*arguments, **streams):
-    environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONPATH": str(Path(irc.__file__).parents[1])}
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     return subprocess.run([sys.executable, "-m", "irc.cli.opt", *arguments], env=environment, **streams)
 
 
@@ -131,6 +132,21 @@ def test_redirected_text_reads_back_in_any_locale():
     Path("m.irc").write_text(MODEL.replace("%x", '%"名é"'), encoding="utf-8")
     Path("back.irc").write_bytes(launched("m.irc", capture_output=True, check=True).stdout)
     assert irc.load("back.irc").parameters[0].name == "名é"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_text_that_powershell_redirected_reads_back(encoding):
+    Path("m.irc").write_text(MODEL.replace("%x", '%"名é"') + "\n", encoding=encoding, newline="\r\n")
+    assert irc.load("m.irc").parameters[0].name == "名é"
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".xml", ".irc"])
+def test_a_mapped_model_replaces_itself(irc_opt, suffix):
+    x, path = irc.ops.Parameter(irc.f32, [1]), f"名 é{suffix}"
+    irc.save(irc.Function([x + np.arange(1 << 22, dtype=np.float32)], [x]), path)
+    irc_opt(path, "-o", path)
+    assert irc.compile(irc.load(path), "interpreter")([np.ones(1, np.float32)])[0][-1] == 1 << 22
+    assert len(list(Path().glob("名*"))) == (1 if suffix == ".onnx" else 2)
 
 
 def test_a_closed_pipe_does_not_cost_the_file():

@@ -171,12 +171,13 @@ def test_mistakes_are_named_and_nothing_is_lost(irc_opt, cache, flags, word):
 
 def in_a_process(*arguments, prelude="", **environment):
     code = f"import sys; {prelude}\nfrom irc.cli.opt import main; sys.exit(main())"
-    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    environment = os.environ | environment
     return subprocess.run(
         [sys.executable, "-c", code, *arguments], env=environment, capture_output=True, text=True
     )
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of files to set")
 @pytest.mark.parametrize("suffix", ["onnx", "xml", "irc"])
 def test_a_full_disk_leaves_the_old_files(irc_opt, model, suffix):
     irc_opt(model, "-O0", "-o", f"out.{suffix}")

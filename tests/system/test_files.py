@@ -28,7 +28,7 @@ def stopped_writer(folder, stop):
     """Runs the statement `stop` with a draft open. The module is run by path, which spares importing irc."""
     code = f"import os, runpy, pathlib, signal\nreplacing = runpy.run_path({files.__file__!r})['replacing']\n"
     code += f"with replacing(pathlib.Path('a')): {stop}"
-    return subprocess.run([sys.executable, "-c", code], cwd=folder).returncode
+    return subprocess.run([sys.executable, "-B", "-c", code], cwd=folder).returncode
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """The `.irc` text form. docs/text-format.md has its grammar."""
 
+import codecs
 from pathlib import Path
 
 from irc.core.backing import check_unchanged
+from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.formats.companions import Pair, replacing_model
 from irc.formats.text.parser import Parser
@@ -29,8 +31,14 @@ def to_text(function: Function, *, lossless: bool = False) -> str:
 
 
 def read(path: Path) -> Function:
+    with path.open("rb") as stream:
+        is_wide = stream.read(2) == codecs.BOM_UTF16_LE  # As Windows PowerShell redirects a command's output.
     # A byte that is not UTF-8 becomes a surrogate, which the lexer refuses with its position.
-    return Parser(path.read_text("utf-8", "surrogateescape"), path).document()
+    try:
+        text = path.read_text("utf-16" if is_wide else "utf-8", "surrogateescape")
+    except UnicodeError as error:
+        raise IrcError(f"this is not text: {error}") from None
+    return Parser(text, path).document()
 
 
 def write(function: Function, path: Path) -> None:

@@ -16,6 +16,7 @@ from irc.formats.onnx import origin
 from irc.formats.onnx.types import ELEMENT_TYPES, type_proto, value_type
 from tests.oracles import floats
 
+with_links = pytest.mark.skipif(sys.platform == "win32", reason="Windows has links only for some users")
 NUMERIC = [code for code, kind in ELEMENT_TYPES.items() if kind.bitwidth]
 
 
@@ -121,6 +122,7 @@ def test_external_data_is_mapped_from_its_offset(tmp_path):
     assert function.metadata["onnx"]["external_data"]
 
 
+@with_links
 def test_a_model_and_its_data_may_both_be_links_into_one_store(tmp_path):
     store, folder = tmp_path / "store", tmp_path / "snapshot"
     store.mkdir(), folder.mkdir()
@@ -140,7 +142,7 @@ def test_a_model_and_its_data_may_both_be_links_into_one_store(tmp_path):
         ("w.data", {"offset": -4}, "no valid offset"),
         ("../outside.data", {}, "outside the model's folder"),
         ("{root}/outside.data", {}, "outside the model's folder"),
-        ("link.data", {}, "outside the model's folder"),
+        pytest.param("link.data", {}, "outside the model's folder", marks=with_links),
     ],
 )
 def test_bad_external_data_is_refused_by_name(location, place, message, tmp_path):
@@ -148,7 +150,8 @@ def test_bad_external_data_is_refused_by_name(location, place, message, tmp_path
     folder.mkdir()
     for path in (folder / "w.data", tmp_path / "outside.data"):
         path.write_bytes(bytes(12))
-    (folder / "link.data").symlink_to(tmp_path / "outside.data")
+    if location == "link.data":
+        (folder / location).symlink_to(tmp_path / "outside.data")
     with pytest.raises(irc.IrcError, match=message):
         load(holding(external(location.format(root=tmp_path), **place)), folder / "m.onnx")
 

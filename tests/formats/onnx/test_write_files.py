@@ -217,8 +217,7 @@ def test_the_same_bytes_for_any_hash_seed_and_no_heavy_import(tmp_path):
     onnx.save(parsed(text), tmp_path / "in.onnx")
     code = "import sys, irc; f = irc.load('in.onnx'); irc.optimize(f); irc.save(f, sys.argv[1] + '.onnx');"
     code += "assert not {'onnx', 'ml_dtypes'} & set(sys.modules)"
-    root = os.path.dirname(os.path.dirname(irc.__file__))
     for seed in "12":
-        settings = os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": root}
+        settings = os.environ | {"PYTHONHASHSEED": seed}
         subprocess.run([sys.executable, "-c", code, seed], cwd=tmp_path, env=settings, check=True)
     assert (tmp_path / "1.onnx").read_bytes() == (tmp_path / "2.onnx").read_bytes()

@@ -58,7 +58,8 @@ class Reshape(Relabelling):
         used = symint.product(s for axis, s in enumerate(sizes) if axis not in (*copied, rest))
         self.check(used.max > 0, "-1 is ambiguous beside a size of 0")
         may_be_empty = any(shape[axis].min == 0 for axis in copied)
-        self.check(may_be_empty or (have % used).min == 0, f"{have} elements do not divide by {used}")
+        if not may_be_empty and (have % used).min:
+            self.fail(f"{have} elements do not divide by {used}")
         # A 0 that appears only at run time also takes its axis out of the division.
         is_exact = not self.special_zero or all(
             wanted.min > 0 or axis in (*copied, rest) or (axis < shape.rank and wanted.same_as(shape[axis]))

@@ -1,5 +1,6 @@
 """Ops that pick elements by position."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from irc.core import symint
@@ -20,6 +21,7 @@ class Window(NamedTuple):
     step: int
 
 
+@lru_cache(maxsize=1 << 12)
 def window(size: Dimension, start: SymInt, stop: SymInt, step: int) -> Window:
     """Resolve negative positions and clamp, as Slice does."""
 

@@ -1,7 +1,7 @@
 """Cancels reshapes across the ops that work on single elements or on single rows."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import attrs
 import numpy as np
@@ -41,11 +41,9 @@ def reshaping(
     """
     if have.same_as(want):
         return FREE
-    if (example := relabelled(ops.Parameter(f32, have).output(), want, set())) is not None:
-        return Crossing(1, lambda x: rewired(example.node, 0, x))
-    sources = {
-        size: found for size in want if not size.is_static and (found := _source(size, function)) is not None
-    }
+    if _is_relabelling(have, want):
+        return Crossing(1, lambda x: rewired(_example(have, want).node, 0, x))  # type: ignore[union-attr]
+    sources = {size: found for size in want if not size.is_static and (found := _source(size, function))}
     is_known = all(size.is_static or size in sources for size in want)
     if not is_known or not all(
         size.min > 0 or _allows_zero(like, axis, size, have) for axis, size in enumerate(want)
@@ -53,10 +51,21 @@ def reshaping(
         return IMPOSSIBLE
 
     def by_sizes(x: Output) -> Output:
-        target = ops.Concat([[int(size)] if size.is_static else sources[size] for size in want], axis=0)
+        read = {size: ops.Gather(ops.ShapeOf(port), [axis], 0) for size, (port, axis) in sources.items()}
+        target = ops.Concat([[int(size)] if size.is_static else read[size] for size in want], axis=0)
         return ops.Reshape(x, target, special_zero=like is None or like.special_zero).output()
 
     return Crossing(_COMPUTED_TARGET_COST, by_sizes)
+
+
+def _example(have: PartialShape, want: PartialShape) -> Output | None:
+    return relabelled(ops.Parameter(f32, have).output(), want, set())
+
+
+@lru_cache(maxsize=1024)
+def _is_relabelling(have: PartialShape, want: PartialShape) -> bool:
+    """Most crossings are only priced, and each layer of a model asks for the same."""
+    return _example(have, want) is not None
 
 
 def _allows_zero(like: ops.Reshape | None, axis: int, size: Dimension, have: PartialShape) -> bool:
@@ -71,12 +80,12 @@ def _allows_zero(like: ops.Reshape | None, axis: int, size: Dimension, have: Par
     return is_precedent and (source[axis].min > 0 or source[axis].same_as(have[axis]))
 
 
-def _source(size: Dimension, function: Function) -> Output | None:
-    """A dynamic size as a list of one element, from the first input that has it."""
+def _source(size: Dimension, function: Function) -> tuple[Node, int] | None:
+    """The first input that has a dynamic size, and the axis."""
     for parameter in function.parameters:
         shape = parameter.output().partial_shape
         if shape.rank and size in shape.dims:
-            return ops.Gather(ops.ShapeOf(parameter), [shape.dims.index(size)], 0).output()
+            return parameter, shape.dims.index(size)
     return None
 
 

@@ -27,11 +27,13 @@ class Facts:
         self._recorded_at: dict[Symbol, int] = {}
         self._updated_at: dict[Symbol, int] = {}
         self._all_updated_at = 0
+        self._tried_at: dict[tuple[SymInt, SymInt], int] = {}
+        """Equalities are offered after every pass, and can say no more until another fact is new."""
 
     def copy(self) -> "Facts":
         twin = copy.copy(self)
         twin._values, twin._recorded_at = dict(self._values), dict(self._recorded_at)
-        twin._updated_at = dict(self._updated_at)
+        twin._updated_at, twin._tried_at = dict(self._updated_at), dict(self._tried_at)
         return twin
 
     @property
@@ -67,6 +69,9 @@ class Facts:
 
     def learn(self, a: SymInt, b: SymInt) -> bool:
         """Record that `a == b`. Say whether that told more about a symbol."""
+        if self._tried_at.get((a, b)) == self._clock:
+            return False
+        self._tried_at[a, b] = self._clock
         a, b = self.resolve(a), self.resolve(b)
         difference = None if a == b else (a - b).expression
         if difference is None or not difference.symbols:

@@ -44,6 +44,7 @@ class Function(Graph):
         expect(parameters, Iterable, "the parameters of a Function", "a list")
         super().__init__()
         self.name = name
+        self._body_owners: tuple[int, list[Node]] | None = None
         self.metadata: dict[str, Any] = {}
         self.arguments: Sequence[Descriptor] | None = None
         """In a body: what `specialize` was last given."""
@@ -113,11 +114,13 @@ class Function(Graph):
                 yield from body.functions()
 
     def body_owners(self) -> list[Node]:
-        return (
-            [node for node in self.ordered_ops() if node.has_bodies]
-            if any(kind.has_bodies for kind in self.classes())
-            else []
-        )
+        if self._body_owners is None or self._body_owners[0] != self.revision:
+            has_any = any(kind.has_bodies for kind in self.classes())
+            self._body_owners = (
+                self.revision,
+                [n for n in self.ordered_ops() if n.has_bodies] if has_any else [],
+            )
+        return list(self._body_owners[1])
 
     def to_networkx(self) -> networkx.MultiDiGraph[Node]:
         """The nodes, with `op` and `name`, and an edge with its `value` and `index` for each input.
@@ -237,13 +240,15 @@ class Function(Graph):
         twins: dict[Node, Any] = {}
         for node in self.ordered_ops():
             twin = twins[node] = node.shallow_copy()
-            twin.inputs = [twins[source.node].outputs[source.index] for source in node.inputs]
-            twin.control_inputs = tuple([twins[earlier] for earlier in node.control_inputs])
+            twin.inputs[:] = [twins[source.node].outputs[source.index] for source in node.inputs]
+            if node.control_inputs:
+                twin.control_inputs = tuple([twins[earlier] for earlier in node.control_inputs])
         clone = Function([], [], self.name)
         clone.parameters, clone.results, clone.sinks = (
             [twins[node] for node in nodes] for nodes in (self.parameters, self.results, self.sinks)
         )
-        clone.adopt([*clone.parameters, *clone.results, *clone.sinks])
+        clone._own(twins.values())
+        clone._order = list(twins.values())
         clone.facts, clone.arguments = self.facts.copy(), self.arguments
         clone.metadata = copy.deepcopy(self.metadata)
         return clone

@@ -26,25 +26,24 @@ def post_order(roots: Iterable[Node], skip: Callable[[Node], bool] | None = None
     """The nodes that `roots` depend on, each after its inputs, without those that `skip` picks."""
     order: list[Node] = []
     finished: dict[Node, bool] = {}
-    pending = list(roots)[::-1]
+    path: list[Node] = []
+    pending: list[Node | None] = [*roots][::-1]
     while pending:
-        node = pending[-1]
-        if node in finished:
-            pending.pop()
+        node = pending.pop()
+        if node is None:  # All that the latest open node needs is done.
+            node = path.pop()
+            finished[node] = True
+            order.append(node)
+        elif node in finished:
             if not finished[node]:
-                finished[node] = True
-                order.append(node)
-        elif skip is not None and skip(node):
-            pending.pop()
-        else:
+                raise IrcError(f"{node!r}: it lies on a cycle")
+        elif skip is None or not skip(node):
             finished[node] = False
-            for value in (*node.inputs[::-1], *node.control_inputs):
-                source = value.node if type(value) is Output else cast(Node, value)
-                state = finished.get(source)
-                if state is None:
-                    pending.append(source)
-                elif not state:
-                    raise IrcError(f"{source!r}: it lies on a cycle")
+            path.append(node)
+            pending.append(None)
+            for value in reversed(node.inputs):
+                pending.append(value.node)
+            pending += node.control_inputs
     return order
 
 
@@ -138,15 +137,19 @@ class Graph:
                 raise IrcError(f"{node!r}: it belongs to another Function; clone() that one first")
             if isinstance(node, Parameter) and node not in listed:
                 raise IrcError(f"{node!r}: it is used but is not among the Function's parameters")
-        for node in added:
-            node.function = cast("Function", self)
+        self._own(added)
+        return added
+
+    def _own(self, nodes: Iterable[Node]) -> None:
+        function = cast("Function", self)
+        for node in nodes:
+            node.function = function
             for index, source in enumerate(node.inputs):
                 source.uses[Input(node, index)] = None
             for earlier in node.control_inputs:
                 earlier.control_users += (node,)
             self._has_stale |= node.is_stale
         self.touch()
-        return added
 
     def connect(self, use: Input, source: Output) -> None:
         """Point one input at a value of this Function. Nothing is re-inferred or released."""

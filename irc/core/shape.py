@@ -74,8 +74,9 @@ class PartialShape:
     rank, from `None` or `"[...]"`.
     """
 
-    __slots__ = ("_dims", "is_named", "is_static", "rank")
+    __slots__ = ("_dims", "_hash", "is_named", "is_static", "rank")
     _dims: tuple[Dimension, ...]
+    _hash: int
     rank: int | None
 
     def __init__(self, spec: ShapeLike = None) -> None:
@@ -83,7 +84,9 @@ class PartialShape:
             spec = None if spec.rank is None else spec._dims
         elif isinstance(spec, str):
             spec = _parse(spec)
-        self._dims = () if spec is None else tuple(map(dimension, spec))
+        self._dims = (
+            () if spec is None else tuple([n if type(n) is Dimension else dimension(n) for n in spec])
+        )
         self.rank = None if spec is None else len(self._dims)
         self.is_static = spec is not None and all([size.is_static for size in self._dims])
         self.is_named = all([n.expression is not None and n.min >= 0 for n in self._dims])
@@ -190,11 +193,17 @@ class PartialShape:
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, PartialShape):
-            return self.rank == other.rank and self._dims == other._dims
+            return self is other or (self.rank == other.rank and self._dims == other._dims)
         return isinstance(other, Sequence) and self.rank is not None and self._dims == tuple(other)
 
     def __hash__(self) -> int:
-        return hash(self._dims)
+        known: int | None = getattr(self, "_hash", None)
+        if known is None:
+            known = self._hash = hash(self._dims)
+        return known
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return PartialShape, (None if self.rank is None else self._dims,)
 
     def __repr__(self) -> str:
         return "[...]" if self.rank is None else f"[{', '.join(map(repr, self._dims))}]"

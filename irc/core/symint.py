@@ -119,7 +119,7 @@ class SymInt:
         return _add(self, sym(other))
 
     def __sub__(self, other: IntLike) -> SymInt:
-        return _add(self, -sym(other))
+        return _subtract(self, sym(other))
 
     def __rsub__(self, other: IntLike) -> SymInt:
         return _add(-self, sym(other))
@@ -244,6 +244,11 @@ def from_expression(expression: Expression) -> SymInt:
 def _add(a: SymInt, b: SymInt) -> SymInt:
     total = a.expression + b.expression if a.expression and b.expression else None
     return _make((a.min + b.min, a.max + b.max), total)
+
+
+@_cached
+def _subtract(a: SymInt, b: SymInt) -> SymInt:
+    return _add(a, -b)
 
 
 @_cached
@@ -393,7 +398,13 @@ def trunc_mod(a: SymInt, b: SymInt) -> SymInt:
 
 
 def product(values: Iterable[IntLike]) -> SymInt:
-    return reduce(operator.mul, values, sym(1))
+    number, result = 1, None
+    for value in map(sym, values):
+        if value.is_static and abs(number) <= INT64_MAX and abs(value.min) <= INT64_MAX:
+            number *= int(value.min)
+        else:
+            result = value if result is None else _multiply(result, value)
+    return sym(number) if result is None else _multiply(result, sym(number))
 
 
 @_cached

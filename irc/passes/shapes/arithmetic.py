@@ -29,8 +29,9 @@ class ShapeArithmetic(Pass):
 
     def run(self, function: Function, rewriter: Rewriter) -> None:
         if any(_is_of_interest(v) for node in function.ordered_ops() for v in node.outputs):
-            _reuse(function, rewriter)
-            _rebuild(function, rewriter)
+            workers, revision = _workers(function), function.revision
+            _reuse(function, rewriter, workers)
+            _rebuild(function, rewriter, workers if function.revision == revision else _workers(function))
 
 
 def _is_of_interest(value: Output) -> bool:
@@ -41,9 +42,9 @@ def _is_empty(value: Output) -> bool:
     return bool(value.rank) and not all([size.max for size in value.partial_shape.dims])
 
 
-def _reuse(function: Function, rewriter: Rewriter) -> None:
+def _reuse(function: Function, rewriter: Rewriter, workers: set[Node]) -> None:
     first: dict[Any, Output] = {}
-    sizes, workers = Sizes(), _workers(function)
+    sizes = Sizes()
     for node in function.walk():
         for value in node.outputs:
             if node in workers:
@@ -65,10 +66,14 @@ def _reuse(function: Function, rewriter: Rewriter) -> None:
 
 def _is_arithmetic(node: Node) -> bool:
     """Does the node only compute integers from sizes?"""
-    if not node.inputs or node.bodies or not node.is_pure or node.control_inputs or node.control_users:
-        return False
-    varying = [value for value in node.outputs if value.constant is None]
-    return bool(varying) and all(value.element_type.is_integral and items_of(value) for value in varying)
+    is_varying = False
+    for value in node.outputs:
+        if value.constant is None:
+            if value.tracked is None or not (value.element_type.is_integral and items_of(value)):
+                return False
+            is_varying = True
+    is_plain = is_varying and node.inputs and not (node.bodies or node.control_inputs or node.control_users)
+    return bool(is_plain) and node.is_pure
 
 
 def _workers(function: Function) -> set[Node]:
@@ -78,19 +83,19 @@ def _workers(function: Function) -> set[Node]:
         is_read = node in workers or not node.inputs or node.control_users
         if is_read and not _is_arithmetic(node):
             workers.add(node)
-            workers.update(source.node for source in node.inputs)
+            workers.update([source.node for source in node.inputs])
         else:
             workers.discard(node)
     return workers
 
 
-def _rebuild(function: Function, rewriter: Rewriter) -> None:
+def _rebuild(function: Function, rewriter: Rewriter, workers: set[Node]) -> None:
     """Take each value that other work needs, in order, and keep the cheaper of two ways to it.
 
     Nodes that an earlier such value needs are `settled`, and cost nothing.
     """
     sizes, settled = Sizes(), set[Node]()
-    arithmetic = set(function.ordered_ops()) - _workers(function)
+    arithmetic = set(function.ordered_ops()) - workers
 
     def unsettled(value: Output) -> list[Node]:
         def is_free(node: Node) -> bool:
@@ -109,7 +114,7 @@ def _rebuild(function: Function, rewriter: Rewriter) -> None:
     for node in function.walk():
         for value in node.outputs:
             if node not in arithmetic:
-                filled = _filled(value, sizes) if value.uses else None
+                filled = _filled(value, sizes) if value.uses and node.inputs else None
                 if filled is not None:
                     fresh = unsettled(filled)
                     if len(fresh) <= _cost_of_filling(node) and rewriter.replace(
@@ -118,7 +123,8 @@ def _rebuild(function: Function, rewriter: Rewriter) -> None:
                         settle(fresh)
                         value = filled
                 sizes.offer_shape(value)
-                settle([node] * (value.tracked is not None))
+                if value.tracked is not None:
+                    settle([node])
             elif any(use.node not in arithmetic for use in value.uses):
                 chosen, rebuilt = unsettled(value), _from_sizes(value, sizes)
                 if rebuilt is not None and len(fresh := unsettled(rebuilt)) < len(chosen):
@@ -141,7 +147,7 @@ def _filled(value: Output, sizes: Sizes) -> Output | None:
     if not _is_empty(value) and (known is None or not known.is_static):
         return None
     is_filled = isinstance(node, ops.Broadcast) and node.data.constant is not None
-    if is_filled or not node.inputs or not node.is_pure or value.element_type.bitwidth == 0:
+    if is_filled or not node.is_pure or value.element_type.bitwidth == 0:
         return None
     number = np.array(0 if known is None or _is_empty(value) else int(known), value.element_type.dtype)
     if _is_empty(value) and value.partial_shape.is_static:

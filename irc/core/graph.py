@@ -27,7 +27,7 @@ def post_order(roots: Iterable[Node], skip: Callable[[Node], bool] | None = None
     order: list[Node] = []
     finished: dict[Node, bool] = {}
     path: list[Node] = []
-    pending: list[Node | None] = [*roots][::-1]
+    pending: list[Node | None] = [*reversed(list(roots))]
     while pending:
         node = pending.pop()
         if node is None:  # All that the latest open node needs is done.

@@ -9,12 +9,14 @@ import os
 import signal
 import stat
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _DRAFT_SUFFIX, _BACKUP_SUFFIX = ".irc-tmp", ".irc-old"
+_LONGEST_NAME = 255
 _CROWD = 256
 _crowded: set[Path] = set()
 """Folders with so many files that a process sweeps them only once."""
@@ -46,7 +48,22 @@ def replacing(*paths: Path, follow_links: bool = True) -> Iterator[list[BinaryIO
 
 def backup_of(path: Path) -> Path:
     """Where the old file is left if its writer is killed between the renames of a set."""
-    return path.with_name(path.name + _BACKUP_SUFFIX)
+    name = os.fsencode(path.name)
+    fits = len(name) + len(_BACKUP_SUFFIX) <= _LONGEST_NAME
+    return path.with_name((path.name if fits else f"{zlib.crc32(name):08x}") + _BACKUP_SUFFIX)
+
+
+def restore(*paths: Path) -> bool:
+    """Bring back the old files of a set whose writer was killed. False if a writer may still be at work."""
+    folder = paths[-1].parent
+    _crowded.discard(folder)
+    _sweep(folder)
+    if os.path.lexists(paths[-1]) or any(map(_is_draft, os.listdir(folder))):
+        return False
+    for path in paths:
+        with suppress(FileNotFoundError):
+            os.replace(backup_of(path), path)
+    return True
 
 
 def _permissions(target: Path) -> int | None:
@@ -108,6 +125,10 @@ def _drop_backups(targets: Sequence[Path]) -> None:
                 doomed.unlink()
 
 
+def _is_draft(name: str) -> bool:
+    return name.startswith(".") and name.endswith(_DRAFT_SUFFIX)
+
+
 def _draft_name(target: Path) -> Path:
     return target.with_name(f".{os.urandom(6).hex()}{_DRAFT_SUFFIX}")
 
@@ -133,10 +154,9 @@ def _sweep(folder: Path) -> None:
         names = os.listdir(folder)
         if len(names) > _CROWD:
             _crowded.add(folder)
-        for name in names:
-            if name.startswith(".") and name.endswith(_DRAFT_SUFFIX):
-                with suppress(OSError):
-                    _remove_unless_held(folder / name)
+        for name in filter(_is_draft, names):
+            with suppress(OSError):
+                _remove_unless_held(folder / name)
 
 
 class _Terminated(BaseException):

@@ -65,7 +65,7 @@ class _Encoder(pickle.Pickler):
             case Function():
                 return self._graph(value)
             case PartialShape():
-                return self._once(value, lambda: None if value.rank is None else value.dims)
+                return self._shape(value)
             case SymInt():
                 return value.min, value.max, None if value.is_static else value.expression
             case Expression():
@@ -73,6 +73,9 @@ class _Encoder(pickle.Pickler):
             case Symbol() | Apply():  # A hidden symbol is told from others by its number.
                 return self._once(value, lambda: value.__reduce__()[1])
         raise _Indigestible
+
+    def _shape(self, shape: PartialShape) -> Any:
+        return self._once(shape, lambda: None if shape.rank is None else shape.dims)
 
     def _once(self, value: Any, describe: Callable[[], Any]) -> Any:
         """A value's description where it first occurs, and afterwards its number."""
@@ -92,7 +95,7 @@ class _Encoder(pickle.Pickler):
                 (node.attributes, type(node) in foreign and _undeclared_state(node)),
                 (node.layout, [(place[source.node], source.index) for source in node.inputs]),
                 [place[earlier] for earlier in node.control_inputs],
-                [(output.names, output.element_type.name, output.partial_shape) for output in node.outputs],
+                [(v.names, v.element_type.name, self._shape(v.partial_shape)) for v in node.outputs],
             )
             for node in place
         ]

@@ -13,6 +13,7 @@ from typing import Any
 from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, expect, located
 from irc.core.function import Function
+from irc.formats.companions import undo_interrupted_save
 from irc.formats.files import check_source, check_target
 
 _READERS = {".onnx": "onnx.reader", ".xml": "openvino", ".irc": "text"}
@@ -25,6 +26,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> Function:
     path = Path(path)
     read = _handler(path, _READERS, "read", options)
     try:
+        undo_interrupted_save(path)
         check_source(path)
         function: Function = read(path, **options)
     except OSError as error:
@@ -45,6 +47,8 @@ def save(function: Function, path: str | os.PathLike[str], **options: Any) -> No
             write(function, path, **options)
         except OSError as error:
             raise IrcError(f"cannot write: {error.strerror or error}") from error
+        except UnicodeEncodeError as error:
+            raise IrcError(f"cannot write {error.object[:80]!a}, which is not valid Unicode") from error
 
 
 def check_writable(path: Path, options: dict[str, Any]) -> None:

@@ -5,16 +5,19 @@ A file counts as needed when a model in its folder names it, or one that this pr
 
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from irc._system.files import replacing
+from irc._system.files import backup_of, replacing, restore
 from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError
 from irc.core.function import Function
+
+_WEIGHTS_SUFFIXES = {".xml": ".bin", ".irc": ".irc.bin"}
 
 _loaded: dict[tuple[int, int], set[Path]] = {}
 """For the device and number of each file of weights, the models that were read with it."""
@@ -82,6 +85,21 @@ def replacing_model(function: Function, files: Pair | Path) -> Iterator[list[Bin
         check_unchanged(function)
 
 
+def undo_interrupted_save(model: Path) -> None:
+    """If a save was killed just while the old files were moved aside, put them back."""
+    if model.exists() or not (backup := backup_of(real := _real(model))).exists():
+        return
+    if suffix := _WEIGHTS_SUFFIXES.get(model.suffix.lower()):
+        weights = [real.with_suffix(suffix)]
+    else:
+        weights = [real.parent / name for name in _data_files(backup) if Path(name).name == name]
+    with suppress(OSError):
+        if restore(*weights, real):
+            return warnings.warn(f"a save over {model} was interrupted; the old model is back", stacklevel=3)
+    if not model.exists():
+        raise IrcError(f"a save over it is under way or was interrupted; the old model is {backup}")
+
+
 def _other_user(target: Path, replaced: Path) -> Path | None:
     """A model that needs `target`, and is not the one that is being `replaced`."""
     try:
@@ -103,18 +121,22 @@ def _needed_by(model: Path) -> list[Path]:
     suffix = model.suffix.lower()
     if suffix not in (".onnx", ".xml", ".irc") or not model.is_file():
         return []
-    if suffix == ".xml":
-        return [weights_path(model, ".bin")]
     if suffix == ".irc":
         with model.open("rb") as stream:
-            return [weights_path(model, ".irc.bin")] if b'weights "' in stream.read(4096) else []
+            if b'weights "' not in stream.read(4096):
+                return []
+    if suffix in _WEIGHTS_SUFFIXES:
+        return [weights_path(model, _WEIGHTS_SUFFIXES[suffix])]
+    return [folder / name for folder in {model.parent, _real(model).parent} for name in _data_files(model)]
+
+
+def _data_files(model: Path) -> set[str]:
     status = model.stat()
-    names = _data_files(model, (status.st_ino, status.st_size, status.st_mtime_ns))
-    return [folder / name for folder in {model.parent, _real(model).parent} for name in names]
+    return _scanned(model, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @lru_cache(maxsize=4096)
-def _data_files(model: Path, version: object) -> set[str]:
+def _scanned(model: Path, version: object) -> set[str]:
     from irc.formats.onnx.model_file import data_files
 
     return data_files(model)

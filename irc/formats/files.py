@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from irc._system.files import backup_of, replacing
+from irc._system.files import replacing
 from irc.core.errors import IrcError
 
 __all__ = ["check_no_pointer", "check_source", "check_target", "replacing"]
@@ -12,13 +12,6 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def check_source(path: Path) -> None:
-    """Say what happened to a model that is not where it seems to be."""
-    real = Path(os.path.realpath(path))
-    if not real.exists() and (backup := backup_of(real)).exists():
-        raise IrcError(
-            f"a save was interrupted; the old model is {backup}. To get it back, take the ending "
-            f"{backup.suffix} off its name, and off that of its weights if they have it"
-        )
     with path.open("rb") as stream:
         check_no_pointer(stream.read(len(_LFS_POINTER)), "this")
 

@@ -12,7 +12,9 @@ import onnx
 import pytest
 
 import irc
+import irc.formats.onnx.reader
 from irc import ops
+from irc._system.files import replacing
 
 SUFFIXES = {".onnx": ".onnx.data", ".xml": ".bin", ".irc": ".irc.bin"}
 formats = pytest.mark.parametrize("suffix", SUFFIXES)
@@ -155,7 +157,7 @@ def foreign(value, path):
 
 
 @formats
-def test_a_kill_at_any_rename_leaves_a_whole_model_or_the_way_back_to_one(suffix, monkeypatch):
+def test_a_kill_at_any_rename_leaves_the_old_model_or_the_new_one(suffix, monkeypatch):
     Path("live").mkdir()
     foreign(1, f"live/m{suffix}")
     replace, numbers, states = os.replace, itertools.count(), []
@@ -176,11 +178,11 @@ def test_a_kill_at_any_rename_leaves_a_whole_model_or_the_way_back_to_one(suffix
         if model.exists():
             assert value_of(model) == 2
         else:
-            with pytest.raises(irc.IrcError, match="a save was interrupted"):
+            with replacing(state / "other"), pytest.raises(irc.IrcError, match="under way"):
                 irc.load(model)
-            for backup in state.glob("*.irc-old"):
-                backup.replace(backup.with_suffix(""))
-            assert value_of(model) == 1
+            with pytest.warns(match="the old model is back"):
+                assert value_of(model) == 1
+            assert not list(state.glob("*.irc-old"))
         save(3, again / model.name)
         assert len(list(again.iterdir())) == 2 and value_of(again / model.name) == 3
 
@@ -228,6 +230,14 @@ def test_nothing_reads_weights_that_were_overwritten(is_cut, suffix):
         with pytest.raises(irc.IrcError, match="was overwritten"):
             use()
     assert "Add" in str(function) and run(other) == 5
+
+
+@posix
+@formats
+def test_the_longest_names_can_be_replaced(suffix):
+    for value in (1, 2):
+        save(value, path := "m" * 245 + suffix)
+        assert value_of(path) == value
 
 
 @formats

@@ -95,3 +95,12 @@ def test_the_deepest_bodies_are_read_again_or_not_written(suffix, depth, tmp_pat
         irc.save(function, path)
         [y] = irc.compile(irc.load(path), "interpreter")([np.ones(1, np.float32), np.array(True)])
         assert y == np.sin(np.float32(1))
+
+
+def test_lengths_stay_where_shape_inference_can_read_them(tmp_path):
+    x = irc.ops.Parameter(irc.f32, [399], name="x")
+    parts = irc.ops.VariadicSplit(x, 0, np.array([1] + [2] * 199))
+    irc.save(irc.Function(parts.outputs, [x]), tmp_path / "m.onnx", external_data=True)
+    onnx.shape_inference.infer_shapes(
+        onnx.load(tmp_path / "m.onnx", load_external_data=False), strict_mode=True
+    )

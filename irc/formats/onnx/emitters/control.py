@@ -61,7 +61,8 @@ def restored(g: Builder, node: ops.Call | ops.Opaque) -> Emitted:
     if not isinstance(record, dict) or record.get("format") != origin.KEY:
         raise UnsupportedError(f"{node.op_type} is not an op of ONNX")
     source = record["opset"] if record["domain"] in ("", "ai.onnx") else g.target.source_opset or g.opset
-    if record.get("is_nonstandard") and (parts := node.decompose()) is not None:
+    if record.get("is_nonstandard") and isinstance(node, ops.Call):
+        parts = node.decompose()
         if source != g.opset or g.can_express(parts):
             return parts
     elif source != g.opset:

@@ -20,6 +20,7 @@ from irc.formats.onnx.writer.wire import Rope
 _SHAPES_BYTES, _SHAPES_SHARE = 32 << 10, 0.01
 """Inferred shapes may take this much room, plus this share of the weights'."""
 
+_LONGEST_LIST_OF_SIZES = 1 << 14
 _PAGE, _CACHE_LINE = 4096, 64
 
 _ATTRIBUTE_FIELDS = {
@@ -130,7 +131,7 @@ class Encoder:
         tensor = TensorProto(name=name, data_type=DATA_TYPES[kind], dims=array.shape)
         if kind is string:
             tensor.string_data.extend([_plain(item) for item in array.flat])
-        elif self._location is None or size <= SMALL_BYTES:
+        elif self._location is None or size <= SMALL_BYTES or _may_give_shapes(array):
             return Rope(tensor.SerializeToString()).append(TensorProto.RAW_DATA_FIELD_NUMBER, Rope(array))
         else:
             padding = bytes(-self.data.size % (_PAGE if size >= 256 * _PAGE else _CACHE_LINE))
@@ -141,6 +142,11 @@ class Encoder:
             for key, value in place.items():
                 tensor.external_data.add(key=key, value=str(value))
         return tensor.SerializeToString()
+
+
+def _may_give_shapes(array: Array) -> bool:
+    """Such as the lengths of a Split. Shape inference, and so onnxruntime, refuses external ones."""
+    return array.dtype in (np.int32, np.int64) and array.ndim == 1 and array.size <= _LONGEST_LIST_OF_SIZES
 
 
 def _names(slots: list[Slot | None]) -> list[str]:

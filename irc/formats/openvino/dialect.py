@@ -12,6 +12,7 @@ from irc.core.errors import UnsupportedError
 from irc.core.fields import is_internal
 from irc.core.node import Node
 from irc.core.output import Output, Value
+from irc.formats import padding
 from irc.formats.openvino import nf4
 from irc.formats.openvino.layers import is_users
 
@@ -40,12 +41,12 @@ def as_openvino_means(kind: type[Node], inputs: list[Any], attributes: dict[str,
 
 def _cropping_last(node: Any) -> Any:
     """OpenVINO takes what it adds from the whole of the data, and irc from what cropping leaves."""
-    amounts = node.pads_begin, node.pads_end
+    amounts = front, back = node.pads_begin, node.pads_end
     crops = any(pads.bounds().min < 0 for pads in amounts)
     if node.pad_mode == "constant" or not crops or all(pads.bounds().max <= 0 for pads in amounts):
         return node
-    grown = ops.Pad(node.data, *(ops.Maximum(pads, 0) for pads in amounts), pad_mode=node.pad_mode)
-    return ops.Pad(grown, *(ops.Minimum(pads, 0) for pads in amounts), name=node.name)
+    grown = ops.Pad(node.data, ops.Maximum(front, 0), ops.Maximum(back, 0), pad_mode=node.pad_mode)
+    return ops.Pad(grown, ops.Minimum(front, 0), ops.Minimum(back, 0), name=node.name)
 
 
 def has_layer(node: Node) -> bool:
@@ -202,6 +203,22 @@ def _average_pool(node: Any) -> Rewritten:
     return ops.Slice(pooled, list(none), started, [1] * len(axes), axes)  # No window starts in the end pads.
 
 
+def _max_pool(node: Any) -> Rewritten:
+    """For a dynamic size, OpenVINO's CPU plugin misplaces the pads of "same_lower"."""
+    sweeps = node.sweeps() if node.auto_pad == "same_lower" else None
+    if sweeps is None or node.data.partial_shape.is_static:
+        return None
+    if (pads := node.explicit_pads()) is not None:
+        explicit = {"auto_pad": "explicit", "pads_begin": pads[0], "pads_end": pads[1]}
+        return _outputs(node.clone_with_new_inputs(node.inputs, **explicit, rounding_type="floor"))
+    return None if any(indices.uses for indices in node.outputs[1:]) else padding.max_pool_after_pad(node)
+
+
+def _local_response(node: Any) -> Rewritten:
+    """OpenVINO's CPU plugin drops the fraction of the bias, and has no window of an even size."""
+    return _outputs(node.decompose()) if node.bias % 1 or node.size % 2 == 0 else None
+
+
 def _cumulative_sum(node: Any) -> Rewritten:
     return ops.CumSum(node.data, 0, **node.attributes) if node.axis is None else None
 
@@ -247,8 +264,10 @@ _REWRITES: dict[str, Callable[[Any], Rewritten]] = {
     "GatherElements": _gather_elements,
     "Identity": _identity,
     "If": _if,
+    "LRN": _local_response,
     "LSTMCell": _lstm_cell,
     "Loop": _loop,
+    "MaxPool": _max_pool,
     "Pad": _pad,
     "ReadValue": _read_value,
     "ScaledDotProductAttention": _attention,

@@ -69,8 +69,8 @@ class _Reader:
             if layer.type == "Parameter":
                 with _blaming(layer):
                     parameters[layer.id] = parameter = _parameter(layer, shapes)
-                names = _names(layer, 0) if layer.outputs else ()
-                record_names(parameter, [*names, *self._legacy_names(layer, 0)], layer.name)
+                stated = _names(layer, 0) if layer.outputs else ()
+                record_names(parameter, [*stated, *self._legacy_names(layer, 0)], layer.name)
         body = self._graph(layers, {id_: parameter.output() for id_, parameter in parameters.items()})
         results, taken = [], set[str]()
         for id_, value in body.results.items():

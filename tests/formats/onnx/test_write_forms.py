@@ -235,3 +235,12 @@ def test_pillow_modes_by_scales_are_written_by_sizes(shape):
     options = {"mode": "bilinear_pillow", "shape_calculation_mode": "scales"}
     function = irc.Function([ops.Interpolate(x, np.float32([0.5, 0.7]), [2, 3], **options)], [x])
     assert_same(run(to_model(function), feed), irc.compile(function, backend="interpreter")(feed))
+
+
+def test_windows_that_runtimes_refuse_are_spelled_out():
+    wide = {"kernel": (3, 3), "dilations": (3, 3), "pads_begin": (3, 3), "pads_end": (3, 3)}
+    assert "Pad" in checked(lambda x: ops.MaxPool(x, **wide).output(0), [1, 2, 5, 6])
+    assert "Pad" in checked(lambda x: ops.AvgPool(x, **wide), [1, 2, 5, 6])
+    assert "LRN" not in checked(
+        lambda x: ops.LRN(x, [1], alpha=0.5, beta=0.5, bias=1.0, size=2), [1, 3, 2, 2]
+    )

@@ -273,6 +273,20 @@ def test_pillow_modes_by_scales(mode, scales, path):
     assert_read_right(ov.Model([y], [x]), path, [random(1, 2, 7, 9)])
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: ops.MaxPool(x, kernel=(3, 2), strides=(2, 1), auto_pad="same_lower").output(0),
+        lambda x: ops.MaxPool(x, kernel=(2, 2), auto_pad="same_lower").output(0),
+        lambda x: ops.LRN(x, [1], alpha=0.5, beta=0.75, bias=1.5, size=3),
+        lambda x: ops.LRN(x, [1], alpha=0.5, beta=0.75, bias=1.0, size=2),
+    ],
+)
+def test_what_the_cpu_plugin_gets_wrong_is_spelled_out(build, path):
+    x = ops.Parameter(irc.f32, "[1, 4, ?, ?]")
+    assert_written_right(irc.Function([build(x)], [x]), path, [random(1, 4, 6, 6)], [random(1, 4, 5, 7)])
+
+
 # Versions.
 
 POOL = {"kernel": (2, 2), "strides": (2, 2)}

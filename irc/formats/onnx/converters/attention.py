@@ -3,14 +3,16 @@
 The steps come first, and know no op's schema. They work on tensors of [batch, heads, tokens, depth].
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from irc import ops
-from irc.core.element_type import boolean, f64, i64
+from irc.core.element_type import boolean, f32, f64, i64
 from irc.core.errors import ValidationError
 from irc.core.output import Output, Value
 from irc.core.shape import PartialShape
@@ -68,13 +70,15 @@ def for_each_row(numbers: Output) -> Output:
 
 
 def window_mask(query: Output, key: Output, first: Value, before: int | None, after: int | None) -> Output:
-    """True for the keys at most `before` and `after` a query, where the first query is at `first`."""
+    """True for the keys at most `before` and `after` a query, where the first query is at `first`.
+
+    One of the two may be None, for no limit.
+    """
     places = ops.Unsqueeze(arange(size(query, _TOKENS)), [1]) + first
     keys = arange(size(key, _TOKENS))
-    if before is None:
-        return keys <= places + after
-    is_recent = places - keys <= before
-    return is_recent if after is None else is_recent & (keys - places <= after)
+    limits = [] if before is None else [places - keys <= before]
+    limits += [] if after is None else [keys - places <= after]
+    return functools.reduce(operator.and_, limits)
 
 
 def restricted(mask: Output | None, visible: Output) -> Output:
@@ -256,12 +260,12 @@ converter("Attention", since=24)(_attention(pads_mask=True))
 def _is_own_op(query: Output, key: Output, value: Output, mask: Output | None, scale: float | None) -> bool:
     """Is this what the writer makes of irc's op? Then it needs no Call to be written as it was."""
     kind, rows = query.element_type, query.partial_shape
-    if not kind.is_float or kind is f64 or value.element_type is not kind:
+    if kind is not f32 or value.element_type is not f32:  # Spelled out, narrower scores could overflow.
         return False
     shapes = (operand.partial_shape for operand in (query, key, value))
     if any(shape.rank != 4 or not PartialShape(shape[:_TOKENS]).same_as(rows[:_TOKENS]) for shape in shapes):
         return False
-    if scale is not None and not 0 < scale == float(np.array(scale).astype(kind.dtype)):
+    if scale is not None and not scale > 0:
         return False
     if mask is None:
         return True

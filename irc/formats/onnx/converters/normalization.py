@@ -125,8 +125,8 @@ def group_normalization_by_group(
 ) -> Made:
     """The scale and the bias have an element for each group."""
     groups = arange(size(data, 1)) // (size(data, 1) // num_groups)
-    by_channel = (ops.Gather(operand, groups, 0) for operand in (scale, bias))
-    return ops.GroupNormalization(data, *by_channel, num_groups=num_groups, epsilon=epsilon)
+    gamma, beta = (ops.Gather(operand, groups, 0) for operand in (scale, bias))
+    return ops.GroupNormalization(data, gamma, beta, num_groups=num_groups, epsilon=epsilon)
 
 
 @converter("GroupNormalization", since=21)
@@ -139,10 +139,9 @@ def group_normalization(
     epsilon: float = _EPSILON,
     stash_type: int = 1,
 ) -> Made | Whole:
-    operands = _stashed(stash_type, data, scale, bias)
-    return _as_stored(
-        ops.GroupNormalization(*operands, num_groups=num_groups, epsilon=epsilon), data, stash_type
-    )
+    x, scale, bias = _stashed(stash_type, data, scale, bias)
+    normalized = ops.GroupNormalization(x, scale, bias, num_groups=num_groups, epsilon=epsilon)
+    return _as_stored(normalized, data, stash_type)
 
 
 def _stashed(stash_type: int, *operands: Any) -> list[Any]:

@@ -45,6 +45,8 @@ def group_normalization(g: Builder, node: ops.GroupNormalization) -> Emitted:
 def local_response(g: Builder, node: ops.LRN) -> Emitted:
     if [axis % rank_of(node.data) for axis in g.fixed(node.axes, "the axes").ravel().tolist()] != [1]:
         raise UnsupportedError("LRN works across the channels only")
+    if node.size % 2 == 0:
+        raise UnsupportedError("runtimes take only an odd size")
     return g.op("LRN", node.data, alpha=node.alpha, beta=node.beta, bias=node.bias, size=node.size)
 
 

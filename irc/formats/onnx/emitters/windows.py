@@ -1,15 +1,16 @@
 """Convolutions and pools."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from irc import ops
 from irc.core import element_type as et
 from irc.core.errors import UnsupportedError
-from irc.core.output import Output, Value
+from irc.core.output import Output
 from irc.core.symint import INT64_MAX, Dimension
-from irc.formats.onnx.emitters.common import rank_of, reshaped, scalar
+from irc.formats import padding
+from irc.formats.onnx.emitters.common import rank_of, reshaped
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
 from irc.ops.indexing.spelling import size_of
@@ -17,8 +18,6 @@ from irc.ops.nn.convolution import BackwardConvolution, Filtering, ForwardConvol
 from irc.ops.nn.pooling import Pooling
 from irc.ops.nn.sliding import Sliding
 from irc.reference.windows import Sweep
-
-S = TypeVar("S", bound=Sliding)
 
 
 def _sweeps(node: Sliding) -> list[Sweep]:
@@ -52,29 +51,13 @@ def _needs_computed_pads(g: Builder, node: Sliding) -> bool:
     return skips or any(sweep.dilation > 1 for sweep in _sweeps(node))
 
 
-def _framed(node: Sliding, image: Value, fill: Any = None) -> Output:
-    """`image`, which has the data's spatial sizes, with the pads that the node's SAME stands for."""
-    sweeps, leading = _sweeps(node), np.zeros(2, np.int64)
-    strides, dilations = [sweep.stride for sweep in sweeps], [sweep.dilation for sweep in sweeps]
-    sizes = _last_sizes(node.data, len(sweeps))
-    if all(sweep.taps.is_static for sweep in sweeps):
-        reach: Any = [int(sweep.extent) - 1 for sweep in sweeps]
-    else:
-        reach = (_last_sizes(node.inputs[1], len(sweeps)) - 1) * dilations
-    total = ops.Maximum(reach - (sizes - 1) % strides, 0)
-    halves = [ops.Concat([leading, half], 0) for half in (total // 2, total - total // 2)]
-    before, after = halves if node.attributes["auto_pad"] == "same_upper" else halves[::-1]
-    return ops.Pad(image, before, after, fill).output()
-
-
-def _last_sizes(value: Output, count: int) -> Output:
-    return ops.Slice(ops.ShapeOf(value), [-count], [INT64_MAX], [1]).output()
-
-
-def _unpadded(node: S, image: Value, **changes: Any) -> S:
-    none = (0,) * len(_sweeps(node))
-    changes |= {"auto_pad": "explicit", "pads_begin": none, "pads_end": none}
-    return node.clone_with_new_inputs([image, *node.inputs[1:]], **changes)
+def _needs_pad_in_front(g: Builder, node: Pooling) -> bool:
+    """Runtimes also refuse a pool whose pads are as many as its taps, which dilations make common."""
+    pads = node.explicit_pads()
+    if pads is None or not g.target.is_foreign or min(pads[0] + pads[1]) < 0:
+        return _needs_computed_pads(g, node)
+    is_wide = any(max(before, after) >= taps for before, after, taps in zip(*pads, node.kernel, strict=True))
+    return is_wide and _counts_as(node, "floor")
 
 
 def _filters(node: ForwardConvolution | BackwardConvolution) -> tuple[Output, int | None]:
@@ -95,7 +78,7 @@ def _filters(node: ForwardConvolution | BackwardConvolution) -> tuple[Output, in
 
 def _forward(g: Builder, node: ForwardConvolution, bias: Operand | None) -> Slot:
     if _needs_computed_pads(g, node):
-        node = _unpadded(node, _framed(node, node.data))
+        node = padding.after_pad(node, node.data)
     (filters, groups), pads, data = _filters(node), node.explicit_pads(), node.data
     if pads and min(pads[0] + pads[1]) < 0:
         begin, end = ([0, 0, *(min(amount, 0) for amount in side)] for side in pads)
@@ -208,24 +191,16 @@ def _pads_with_overhang(node: Pooling) -> list[int] | None:
 
 @emitter(ops.AvgPool)
 def average_pool(g: Builder, node: ops.AvgPool) -> Emitted:
-    if _needs_computed_pads(g, node):
-        options = {"rounding_type": "floor", "exclude_pad": True}
-        means = _unpadded(node, _framed(node, node.data), **options)
-        if not node.exclude_pad:
-            return means
-        plane = ops.Concat([[1, 1], _last_sizes(node.data, len(node.kernel))], 0)
-        ones = ops.Broadcast(scalar(1, node.data), plane)
-        return means / _unpadded(node, _framed(node, ones), **options)
+    if _needs_pad_in_front(g, node):
+        return padding.average_pool_after_pad(node)
     counted = None if node.exclude_pad else 1
     return g.op("AveragePool", node.data, count_include_pad=counted, **_pool_window(g, node, 19))
 
 
 @emitter(ops.MaxPool)
 def max_pool(g: Builder, node: ops.MaxPool) -> Emitted:
-    if _needs_computed_pads(g, node) and not node.output(1).uses:
-        kind = node.data.element_type
-        lowest = scalar(-np.inf if kind.is_float else kind.range[0], node.data)
-        return _unpadded(node, _framed(node, node.data, lowest), rounding_type="floor")
+    if _needs_pad_in_front(g, node) and not node.output(1).uses:
+        return padding.max_pool_after_pad(node)
     window = _pool_window(g, node, 10)
     if g.opset < 8:
         return g.op("MaxPool", node.data, **window), *g.refusal("MaxPool gives indices only from opset 8")

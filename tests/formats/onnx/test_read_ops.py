@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import irc
+from irc.core.element_type import FLOAT
 from irc.formats.onnx.converters import converted_ops, find_converter
 from irc.formats.onnx.reader import from_proto
 from irc.formats.onnx.writer import to_model
@@ -177,6 +178,14 @@ def test_a_reduction_ahead_of_its_opset_is_written_back():
     inputs = [f32(1, 2, 3), i64(1, 1), f32(5, 4)]
     model, feed = one_node("ScatterElements", 17, inputs, {"reduction": "max"}, fed=1)
     assert_same(run(to_model(from_proto(model)), feed), [f32(1, 5, 3)])
+
+
+def test_an_element_type_that_only_onnx_takes_makes_a_node_opaque(monkeypatch):
+    monkeypatch.setattr(irc.ops.Abs, "accepts", FLOAT)
+    [result] = from_proto(one_node("Abs", 13, [i64(-1)], {}, fed=1)[0]).results
+    assert isinstance(result.value.node, irc.ops.Opaque)
+    with pytest.raises(irc.ValidationError):
+        from_proto(one_node("Abs", 13, [np.array([True])], {}, fed=1)[0])
 
 
 def test_ops_before_opset_27_need_no_function_body():

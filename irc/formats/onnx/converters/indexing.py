@@ -1,7 +1,5 @@
 """Ops that read or write elements at computed positions."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 from irc import ops
@@ -45,7 +43,7 @@ def gather_nd(data: Output, indices: Output, *, batch_dims: int = 0) -> Made:
 
 
 @converter("Scatter")
-@converter("ScatterElements", since=18)
+@converter("ScatterElements")
 def scatter_elements(
     data: Output, indices: Output, updates: Output, *, axis: int = 0, reduction: str = "none"
 ) -> Made | Whole:
@@ -56,7 +54,7 @@ def scatter_elements(
     )
 
 
-@converter("ScatterND", since=18)
+@converter("ScatterND")
 def scatter_nd(data: Output, indices: Output, updates: Output, *, reduction: str = "none") -> Made:
     if reduction == "mean":
         kind = i64 if type_of(data).is_integer else type_of(wide(data))
@@ -64,21 +62,6 @@ def scatter_nd(data: Output, indices: Output, updates: Output, *, reduction: str
         ones = [ops.Broadcast(like(totals, 1), sizes(value)) for value in (data, updates)]
         return cast(totals / ops.ScatterNDUpdate(ones[0], indices, ones[1], "sum"), data.element_type)
     return ops.ScatterNDUpdate(data, indices, updates, chosen("reduction", reduction, _REDUCTIONS))
-
-
-def _before_min_and_max(convert: Callable[..., Any]) -> Callable[..., Any]:
-    """PyTorch writes these reductions in opsets that lack them, where only the original node may."""
-
-    @functools.wraps(convert)
-    def early(*inputs: Output, **attributes: Any) -> Any:
-        made = convert(*inputs, **attributes)
-        return Whole(made) if attributes.get("reduction") in ("min", "max") else made
-
-    return early
-
-
-converter("ScatterElements")(_before_min_and_max(scatter_elements))
-converter("ScatterND")(_before_min_and_max(scatter_nd))
 
 
 @converter("TensorScatter")

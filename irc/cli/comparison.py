@@ -8,7 +8,6 @@ from irc.backends import Executable
 from irc.cli.console import note, show
 from irc.core.errors import IrcError
 from irc.core.function import Function
-from irc.debug.compare import difference
 from irc.debug.inputs import Feed
 from irc.debug.reduce import first_failing_node, reduce
 from irc.debug.verify import default_tolerance, repeatable, samples
@@ -24,9 +23,10 @@ def compare(
     function, faults = repeatable(function), []
 
     def fails(part: Function, feed: Feed) -> bool:
-        expected = samples(part, [feed])[0].expected
+        [sample] = samples(part, [feed], by_element=False)
         try:
-            fault = difference(build(part)(feed), expected, tolerance, expected.names)
+            second_call = [None] * len(sample.again or ())
+            fault = sample.allowance.difference([*build(part)(feed), *second_call], tolerance)
         except IrcError as error:
             fault = f"the backend fails: {error}"
         faults.extend([fault] if fault else [])

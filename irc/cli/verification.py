@@ -2,7 +2,10 @@
 
 import argparse
 import gc
+import itertools
 import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +16,24 @@ from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.debug.inputs import Feed
 from irc.debug.reduce import reduce
-from irc.debug.verify import Transform, blame, default_tolerance, first_fault, samples
+from irc.debug.stand_ins import lacks_kernel
+from irc.debug.verify import (
+    Sample,
+    Transform,
+    all_nodes,
+    blame,
+    default_tolerance,
+    fault_at_unequal_sizes,
+    first_fault,
+    samples,
+    special_samples,
+)
 from irc.passes.manager import count_ops
+
+_UNEQUAL_SIZES = (
+    "the file gives one name to two axes of an input, and the result is right only where they are equal; "
+    "if they may differ, use --independent-dims"
+)
 
 
 def verify(
@@ -27,8 +46,19 @@ def verify(
     """Does the result, as it will be read from the output file, compute what the original does?"""
     gc.enable()  # Each step of a bisection leaves a whole graph behind.
     tolerance = default_tolerance(original, result) if args.tolerance is None else args.tolerance
+    by_element = args.tolerance is None
     with tempfile.TemporaryDirectory() as folder, progress("verifying", 3) as advance:
-        known, stored = samples(original, [load_feed(path) for path in args.input]), result
+        ordinary = samples(original, [load_feed(path) for path in args.input], by_element=by_element)
+        stored, count, undecided = result, 0, set[str]()
+
+        def known() -> Iterator[Sample]:
+            nonlocal count
+            special = () if args.input else special_samples(original, ordinary, by_element=by_element)
+            for sample in itertools.chain(ordinary, special):
+                yield sample
+                count += 1
+                undecided.update(sample.allowance.undecided)
+
         advance("ran the original")
         if args.output and Path(args.output).suffix.lower() not in (".dot", ".svg"):
             try:
@@ -37,10 +67,14 @@ def verify(
             except IrcError as error:
                 raise IrcError(str(error).replace(str(draft), args.output)) from None
         advance("read the result back")
-        found = first_fault(stored, known, tolerance)
+        found = first_fault(stored, known(), tolerance)
     if found is None:
+        if not args.input and (unequal := fault_at_unequal_sizes(original, result, tolerance)):
+            warnings.warn(f"{_UNEQUAL_SIZES}\n  {unequal}", stacklevel=1)
         if not args.quiet:
-            note(f"verified on {len(known)} inputs, within {tolerance} of each output's largest magnitude")
+            measure = "element's magnitude" if by_element else "output's largest magnitude"
+            note(f"verified on {count} inputs, within {tolerance} of each {measure}")
+            _note_gaps(original, undecided)
         return True
     sample, fault = found
     note(f"irc-opt: the results differ, so nothing was written\n  for {sample}, {fault}")
@@ -51,7 +85,7 @@ def verify(
 
     def fails(part: Function, feed: Feed) -> bool:
         try:
-            [before], changed = samples(part, [feed]), part.clone()
+            [before], changed = samples(part, [feed], by_element=by_element), part.clone()
             transform(changed, None, None)
         except IrcError:
             return False
@@ -62,3 +96,13 @@ def verify(
         irc.save(small, args.reduce)
         note(f"  {args.reduce} shows the same with {count_ops(small).total()} nodes")
     return False
+
+
+def _note_gaps(original: Function, undecided: set[str]) -> None:
+    """Say what was not verified."""
+    missing = {getattr(n, "op_type", n.type_info.name): None for n in all_nodes(original) if lacks_kernel(n)}
+    if missing:
+        note(f"  irc cannot run {', '.join(missing)}: the inputs were compared, and the results made up")
+    if undecided:
+        labels = ", ".join(sorted(undecided)[:4]) + ", ..." * (len(undecided) > 4)
+        note(f"  on some inputs, rounding decides part of the original's {labels}, as at a near-tie")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from irc.core.element_type import Array, ElementType
+from irc.core.values import widened
 
 
 def difference(
@@ -24,18 +25,32 @@ def difference(
 
 
 def _difference(got: Array, expected: Array, tolerance: float) -> str | None:
-    kind = ElementType.of(expected.dtype)
-    if (got.dtype, got.shape) != (expected.dtype, expected.shape):
-        return f"is {ElementType.of(got.dtype)}{list(got.shape)}, not {kind}{list(expected.shape)}"
-    if kind.is_float:
-        a, b = (x.astype(np.float32) if kind.bitwidth < 32 else x for x in (got, expected))
-        scale = np.abs(b[np.isfinite(b)]).max(initial=0)
+    if fault := misfit(got, expected):
+        return fault
+    if ElementType.of(expected.dtype).is_float:
+        allowed = tolerance * max(largest_magnitude(expected), 1e-6)
         with np.errstate(all="ignore"):
-            wrong = ~np.isclose(a, b, rtol=0, atol=tolerance * max(float(scale), 1e-6), equal_nan=True)
+            wrong = ~np.isclose(widened(got), widened(expected), rtol=0, atol=allowed, equal_nan=True)
     else:
         wrong = got != expected
-    if not wrong.any():
+    return describe(got, expected, wrong) if wrong.any() else None
+
+
+def largest_magnitude(floats: Array) -> float:
+    """Among the finite elements."""
+    values = widened(floats)
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def misfit(got: Array, expected: Array) -> str | None:
+    """How the types or the shapes differ, if they do."""
+    if (got.dtype, got.shape) == (expected.dtype, expected.shape):
         return None
+    first, second = (f"{ElementType.of(array.dtype)}{list(array.shape)}" for array in (got, expected))
+    return f"is {first}, not {second}"
+
+
+def describe(got: Array, expected: Array, wrong: Array) -> str:
     first = np.unravel_index(wrong.argmax(), wrong.shape)
     place = [int(index) for index in first]
     return (

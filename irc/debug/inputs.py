@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from irc import ops
-from irc.core.element_type import Array, dynamic, f32
-from irc.core.errors import IrcError, UnsupportedError
+from irc.core.element_type import Array, ElementType, dynamic, f32
+from irc.core.errors import IrcError
 from irc.core.expression import Symbol
 from irc.core.function import Function
 from irc.core.output import Input, Output
@@ -49,6 +49,13 @@ def candidate_feeds(function: Function, seed: int = 0, *, ends: bool = True) -> 
 
 def no_feed_fits(refusal: IrcError) -> IrcError:
     return IrcError(f"the model runs on no generated input; try --input or --shape. For one: {refusal}")
+
+
+def placeholder(kind: ElementType, shape: Sequence[int]) -> Array:
+    """Distinct strings or, for a value that is no tensor, something to hand on."""
+    if kind.kind != "string":
+        return np.full(shape, None, object)
+    return np.arange(math.prod(shape)).astype(str).astype(object).reshape(shape)
 
 
 def _wishes(
@@ -97,7 +104,7 @@ def _values(
     if kind.is_float:
         return np.asarray(rng.standard_normal(shape, np.float32), kind.dtype)
     if not kind.is_integral:
-        raise UnsupportedError(f"cannot make up values of type {kind} for the input {parameter.name}")
+        return placeholder(kind, shape)
     if kind.kind == "boolean" and math.prod(shape) == 1 and parameter.function is not None:
         flags = [p for p in parameter.function.parameters if p.element_type is kind]
         return np.full(shape, round_ >> flags.index(parameter) % 2 & 1, bool)  # Each branch gets its turn.

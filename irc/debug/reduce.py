@@ -1,12 +1,13 @@
 """Shrinks a model while a fault remains."""
 
 import bisect
+import math
+import time
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from irc import ops
-from irc.backends.interpreter import Interpreter
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
 from irc.core.function import Function
@@ -14,7 +15,7 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.surgery import extracted, standing_for
 from irc.debug.inputs import Feed
-from irc.debug.verify import repeatable
+from irc.debug.verify import SEARCH_SECONDS, repeatable, samples
 
 Fails = Callable[[Function, Feed], bool]
 """Does the fault show in this model, on this feed?"""
@@ -25,13 +26,15 @@ _MAX_TRIED_SINGLY = 200
 class _Case:
     """A failing model, with each value that it computes on its feed."""
 
-    def __init__(self, function: Function, feed: Feed, fails: Fails) -> None:
-        self.function, self.feed, self._fails = function, feed, fails
+    def __init__(self, function: Function, feed: Feed, fails: Fails, deadline: float = math.inf) -> None:
+        self.function, self.feed, self._fails, self._deadline = function, feed, fails, deadline
         self.nodes = [node for node in function.ordered_ops() if node.inputs and node.outputs]
         self._arrays: dict[Output, Array] = {}
 
     def part(self, outputs: Sequence[Output], without: Collection[Node] = ()) -> "_Case | None":
         """The part that computes `outputs` and is fed what `without` gave, if it still fails."""
+        if time.monotonic() >= self._deadline:
+            return None
         cut = [value for node in without for value in node.outputs if value.uses]
         names = _unique_names([*(p.output() for p in self.function.parameters), *cut, *outputs])
         inputs = {value: standing_for(value, names[value]) for value in cut}
@@ -41,14 +44,18 @@ class _Case:
             return None
         given = self.feed | {names[value]: self._array(value) for value in cut}
         feed = {p.name: given[p.name] for p in part.parameters if p.name in given}
-        return _Case(part, feed, self._fails) if part.results and self._fails(part, feed) else None
+        return (
+            _Case(part, feed, self._fails, self._deadline)
+            if part.results and self._fails(part, feed)
+            else None
+        )
 
     def _array(self, value: Output) -> Array:
         if not self._arrays:
             values = [output for node in self.nodes for output in node.outputs]
             whole = extracted(self.function, {}, {str(index): v for index, v in enumerate(values)})
             feed = {p.name: self.feed[p.name] for p in whole.parameters if p.name in self.feed}
-            self._arrays = dict(zip(values, Interpreter(whole)(feed), strict=True))
+            self._arrays = dict(zip(values, samples(whole, [feed])[0].expected, strict=True))
         return self._arrays[value]
 
     @property
@@ -105,9 +112,13 @@ def first_failing_node(function: Function, feed: Feed, fails: Fails) -> Node | N
     return case.nodes[case.shortest_start() - 1] if case.nodes else None
 
 
-def reduce(function: Function, feed: Feed, fails: Fails) -> Function:
-    """A small part of `function` that still fails. Its inputs default to the values that show it."""
-    case = _Case(repeatable(function).clone(), feed, fails)
+def reduce(function: Function, feed: Feed, fails: Fails, seconds: float = SEARCH_SECONDS) -> Function:
+    """A small part of `function` that still fails. Its inputs default to the values that show it.
+
+    No part is tried after `seconds`.
+    """
+    deadline = time.monotonic() + seconds
+    case = _Case(repeatable(function).clone(), feed, fails, deadline)
     while (smaller := case.smaller()) is not None and smaller.size < case.size:
         case = smaller
     for parameter in case.function.parameters:

@@ -1,60 +1,156 @@
 """Checks that a transformation kept a model's results, and finds the rewrite that did not."""
 
-import bisect
 import contextlib
+import itertools
+import math
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+
+import attrs
 
 from irc.backends import Outputs
 from irc.backends.interpreter import Interpreter
+from irc.core.element_type import Array
 from irc.core.errors import IrcError
+from irc.core.evaluator import Runner
 from irc.core.function import Function
 from irc.core.node import Node
-from irc.debug.compare import difference
+from irc.core.relaxation import loose_places
+from irc.debug.allowance import Allowance, Observed
+from irc.debug.budget import Meter, OverBudget, Work
 from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits
+from irc.debug.shaking import running_with
+from irc.debug.special import special_feeds
+from irc.debug.stand_ins import GUESSES, Replay, StandIns, bound_sizes, lacks_kernel
 
 Transform = Callable[[Function, int | None, Callable[[str, Node], None] | None], object]
 """Changes a Function in place, making at most so many rewrites, and announcing each."""
 
+SEARCH_SECONDS = 60.0
+"""After this long, a search for a fault's cause settles for what it has found."""
+
 _WANTED_FEEDS = 4
+_FEWEST_SPECIAL, _MOST_SPECIAL = 8, 48
+_SPECIAL_ELEMENTS, _ELEMENTS_PER_STEP = 1e8, 5000
+"""What the special feeds beyond the fewest may cost together, and what running a node costs by itself."""
+_UNLIMITED = Work(math.inf, math.inf, math.inf)
+_GENERATED_LIMIT = Work(200_000, math.inf, 1 << 30)
+_MAX_STOPPED = 3
 _QUANTIZERS = ("DynamicQuantizeLinear", "QuantizeLinear", "FakeQuantize", "FakeConvert")
 
 
-@dataclass(frozen=True)
-class Sample:
-    """A feed, and what the original model gives for it."""
+def _plainly(node: Node, inputs: list[Array]) -> list[Array]:
+    return node.run(inputs)
 
-    feed: Feed
-    expected: Outputs
-    again: Outputs | None = None
-    """What a model with state gives for the same feed on its second call."""
+
+class _Model:
+    """A Function on the interpreter, with each node's run under a caller's control."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._interpreter = Interpreter(repeatable(function), needs_kernels=False)
+        self._missing = {type(node) for node in all_nodes(function) if lacks_kernel(node)}
+        self.guesses = range(GUESSES if self._missing else 1)
+
+    def calls(
+        self, feed: Feed, meter: Meter, stand_in: Runner, runner: Runner = _plainly
+    ) -> Iterator[Outputs]:
+        """The outputs of one call after another, from a fresh state."""
+
+        def run(node: Node, inputs: list[Array]) -> list[Array]:
+            meter.admit(node, inputs)
+            results = (stand_in if type(node) in self._missing else runner)(node, inputs)
+            meter.count(results)
+            return results
+
+        self._interpreter.reset_state()
+        while True:
+            with running_with(run):
+                outputs = self._interpreter(feed)
+            yield outputs
+
+
+class Sample:
+    """A feed, and what the original model gives for it.
+
+    `again` is what a model with state gives for the same feed on its second call.
+    """
+
+    def __init__(
+        self, model: _Model, feed: Feed, limit: Work, guess: int, special: bool, by_element: bool
+    ) -> None:
+        self.feed, self.guess, self.is_special = feed, guess, special
+        fed = [(p.output(), feed[p.name]) for p in model.function.parameters if p.name in feed]
+        sizes = {symbol: size for value, array in fed for symbol, size in bound_sizes(value, array).items()}
+        self._stand_ins, meter = StandIns(sizes, guess, special=special), Meter(limit)
+        calls = model.calls(feed, meter, self._stand_ins)
+        self.expected, self.again = next(calls), None
+        if model.function.sinks:
+            with contextlib.suppress(IrcError):  # The new state may need a feed of another size.
+                self.again = next(calls)
+        self.work = meter.done
+
+        # What an op without a kernel is given comes first, since a difference there causes any other.
+        labelled = self._stand_ins.inputs
+        for prefix, outputs in (("", self.expected), ("on the second call, ", self.again or Outputs())):
+            labelled += [
+                (f"{prefix}output {name}", a) for name, a in zip(outputs.names, outputs, strict=True)
+            ]
+        self.allowance = Allowance(
+            [array for _, array in labelled],
+            [label for label, _ in labelled],
+            lambda runner: self._observed(model, runner),
+            by_element=by_element,
+        )
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}{list(array.shape)}" for name, array in self.feed.items()) or "no inputs"
+        def shown(array: Array) -> str:
+            if not (self.is_special and array.size):
+                return str(list(array.shape))
+            return f"{list(array.shape)} = {', '.join(map(str, array.flat[:3]))}{', ...' * (array.size > 3)}"
+
+        inputs = ("; " if self.is_special else ", ").join(name + shown(a) for name, a in self.feed.items())
+        return inputs or "no inputs"
 
     def fault(self, function: Function, tolerance: float) -> str | None:
         """How `function` departs from the original on this feed, if it does."""
+        return self._fault(_Model(function), tolerance)
+
+    def _fault(self, model: _Model, tolerance: float) -> str | None:
+        if (count := len(model.function.results)) != len(self.expected):
+            return f"there are {count} outputs, not {len(self.expected)}"
         try:
-            run = Interpreter(repeatable(function))
-            fault = difference(run(self.feed), self.expected, tolerance, self.expected.names)
-            if fault is None and self.again is not None:
-                later = difference(run(self.feed), self.again, tolerance, self.again.names)
-                return later and f"on the second call, {later}"
+            observed = self._observed(model)
         except IrcError as error:
-            return f"it fails: {error}"
-        return fault
+            return None if self.allowance.may_fail(tolerance) else f"it fails: {error}"
+        return self.allowance.difference(observed, tolerance)
+
+    def _observed(self, model: _Model, runner: Runner = _plainly) -> Observed:
+        replay = Replay(self._stand_ins)
+        calls = model.calls(self.feed, Meter(self.work.with_slack()), replay, runner)
+        outputs = [array for call in itertools.islice(calls, 1 + (self.again is not None)) for array in call]
+        return [*replay.inputs, *outputs]
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Blame:
-    """The first rewrite after which the results differ."""
+    """The first rewrite after which the results differ.
+
+    If the search ran out of time, the one at fault may also be among the `earlier` rewrites' rules.
+    """
 
     number: int
     rule: str
     node: str
     sources: tuple[str, ...]
+    earlier: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        if self.earlier:
+            rules = ", ".join(dict.fromkeys([*self.earlier, self.rule]))
+            span = f"{self.number - len(self.earlier)} to {self.number}"
+            return f"the search ran out of time: one of the rewrites {span} is at fault, by the rules {rules}"
         names = ", ".join(self.sources[:8]) + ", ..." * (len(self.sources) > 8)
         origin = f", which came from {names}" if names else ""
         return f"rewrite {self.number} is at fault: the rule {self.rule} at {self.node}{origin}"
@@ -75,12 +171,13 @@ def repeatable(function: Function) -> Function:
         return function
     function = function.clone()
     for node in all_nodes(function):
-        vars(node).update({name: value for name, value in seeds.items() if name in node.attribute_fields})
+        for name in seeds.keys() & node.attribute_fields.keys():
+            setattr(node, name, seeds[name])
     return function
 
 
 def default_tolerance(*functions: Function) -> float:
-    """What a change of rounding may do to the outputs, as a share of each one's largest magnitude."""
+    """What a change of rounding may do to a result, as a share of its magnitude."""
     nodes = [node for function in functions for node in all_nodes(function)]
     if any(node.type_info.name in _QUANTIZERS and node.inputs[0].constant is None for node in nodes):
         return 0.1  # Quantization turns a difference in the last bit into a whole step.
@@ -88,45 +185,119 @@ def default_tolerance(*functions: Function) -> float:
     return 0.1 if "bf16" in kinds else 0.02 if "f16" in kinds else 1e-3
 
 
-def samples(function: Function, feeds: Sequence[Feed] = ()) -> list[Sample]:
-    """Run the model on the given feeds or, without any, on the generated ones that it accepts."""
-    run, found, refusals = Interpreter(repeatable(function)), [], []
-    for feed in feeds or candidate_feeds(function):
-        run.reset_state()
+def samples(function: Function, feeds: Sequence[Feed] = (), *, by_element: bool = True) -> list[Sample]:
+    """Run the model on the given feeds or, without any, on the ordinary generated ones that it accepts.
+
+    Without `by_element`, a tolerance is a share of each output's largest magnitude.
+    """
+    model = _Model(function)
+    if feeds:
+        return [_sample(model, feed, _UNLIMITED, by_element) for feed in feeds]
+    found, refusals = [], []
+    for feed in candidate_feeds(function):
         try:
-            first, again = run(feed), None
-            if function.sinks:
-                with contextlib.suppress(IrcError):  # The new state may need a feed of another size.
-                    again = run(feed)
-            found.append(Sample(feed, first, again))
+            found.append(_sample(model, feed, _GENERATED_LIMIT, by_element))
         except IrcError as error:
-            if feeds:
-                raise
             refusals.append(error)
-        if not feeds and len(found) == _WANTED_FEEDS:
+        if len(found) == _WANTED_FEEDS or sum(isinstance(e, OverBudget) for e in refusals) == _MAX_STOPPED:
             break
     if not found:
         raise no_feed_fits(refusals[2])
     return found
 
 
+def _sample(model: _Model, feed: Feed, limit: Work, by_element: bool) -> Sample:
+    """With the first guess at the stand-ins' sizes that the model accepts."""
+    refusals = []
+    for guess in model.guesses:
+        try:
+            return Sample(model, feed, limit, guess, special=False, by_element=by_element)
+        except IrcError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+def special_samples(
+    function: Function, ordinary: Sequence[Sample], *, by_element: bool = True
+) -> Iterator[Sample]:
+    """Run the model on special values, in the shapes of an ordinary sample. A cheaper model gets more."""
+
+    def promise(sample: Sample) -> tuple[bool, float]:
+        """Enough elements for a mix of values, and then little work."""
+        count = sum(array.size for array in sample.feed.values())
+        return all(array.size for array in sample.feed.values()), min(count, 64) - 1e-9 * sample.work.elements
+
+    model, base = _Model(function), max(ordinary, key=promise)
+    cost = base.work.elements + _ELEMENTS_PER_STEP * base.work.steps + 1
+    count = min(max(int(_SPECIAL_ELEMENTS / cost), _FEWEST_SPECIAL), _MOST_SPECIAL)
+    for feed in itertools.islice(special_feeds(function, base.feed), count):
+        with contextlib.suppress(IrcError):
+            yield Sample(model, feed, base.work.with_slack(), base.guess, special=True, by_element=by_element)
+
+
 def first_fault(function: Function, known: Iterable[Sample], tolerance: float) -> tuple[Sample, str] | None:
-    faults = ((sample, sample.fault(function, tolerance)) for sample in known)
+    model = _Model(function)
+    faults = ((sample, sample._fault(model, tolerance)) for sample in known)
     return next(((sample, fault) for sample, fault in faults if fault), None)
 
 
-def blame(original: Function, transform: Transform, sample: Sample, tolerance: float) -> Blame | None:
-    """Bisect over the rewrites that `transform` makes."""
+def fault_at_unequal_sizes(original: Function, result: Function, tolerance: float) -> str | None:
+    """Where a file gives one name to two axes of an input: how the models differ if the sizes do."""
+    loose = sorted(loose_places(original.parameters))
+    mentions = Counter((at, original.parameters[at].shape[axis]) for at, axis in loose)
+    places = [(at, axis) for at, axis in loose if mentions[at, original.parameters[at].shape[axis]] > 1]
+
+    def freed(function: Function) -> Function:
+        copy = function.clone()
+        shapes = [parameter.shape for parameter in copy.parameters]
+        for at, axis in places:
+            shapes[at] = shapes[at].replaced(axis, shapes[at][axis].interval)
+        copy.declare_shapes(shapes)
+        return copy
+
+    def is_unequal(feed: Feed) -> bool:
+        sizes = {(at, feed[original.parameters[at].name].shape[axis]) for at, axis in places}
+        return len(sizes) > len({at for at, _ in places})
+
+    if not places:
+        return None
+    model, known = _Model(freed(original)), list[Sample]()
+    for feed in filter(is_unequal, candidate_feeds(model.function)):
+        with contextlib.suppress(IrcError):  # The original itself may need them to be equal.
+            known.append(_sample(model, feed, _GENERATED_LIMIT, by_element=True))
+        if len(known) == _WANTED_FEEDS:
+            break
+    try:
+        found = first_fault(freed(result), known, tolerance)
+    except IrcError as error:
+        found = (known[0], f"it fails: {error}") if known else None
+    return found and f"for {found[0]}, {found[1]}"
+
+
+def blame(
+    original: Function,
+    transform: Transform,
+    sample: Sample,
+    tolerance: float,
+    seconds: float = SEARCH_SECONDS,
+) -> Blame | None:
+    """Bisect over the rewrites that `transform` makes. No step starts after `seconds`."""
     made: list[Blame] = []
+    deadline = time.monotonic() + seconds
 
     def record(rule: str, node: Node) -> None:
         made.append(Blame(len(made) + 1, rule, repr(node), node.sources))
 
-    def is_wrong(rewrite: Blame) -> bool:
+    def is_wrong(rewrites: int) -> bool:
         function = original.clone()
-        transform(function, rewrite.number, None)
+        transform(function, rewrites, None)
         return sample.fault(function, tolerance) is not None
 
-    transform(original.clone(), None, record)
-    first = bisect.bisect_left(made, True, key=is_wrong)
-    return made[first] if first < len(made) else None
+    transform(whole := original.clone(), None, record)
+    if not made or sample.fault(whole, tolerance) is None:
+        return None
+    right, wrong = 0, len(made)
+    while wrong - right > 1 and time.monotonic() < deadline:
+        middle = (right + wrong) // 2
+        right, wrong = (right, middle) if is_wrong(middle) else (middle, wrong)
+    return attrs.evolve(made[wrong - 1], earlier=tuple(other.rule for other in made[right : wrong - 1]))

@@ -45,7 +45,7 @@ def test_optimize_verify_and_write(irc_opt, model, output):
     before = count_ops(irc.load(model))
     printed = irc_opt(model, "-o", output, "--verify")
     after = count_ops(irc.load(output))
-    assert "verified on 4 inputs" in printed.err and "all nodes" in printed.err and not printed.out
+    assert "verified on" in printed.err and "all nodes" in printed.err and not printed.out
     assert before["ShapeOf"] and not after["ShapeOf"]
 
 

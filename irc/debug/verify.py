@@ -22,7 +22,7 @@ from irc.debug.budget import Meter, OverBudget, Work
 from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits
 from irc.debug.shaking import running_with
 from irc.debug.special import special_feeds
-from irc.debug.stand_ins import GUESSES, Replay, StandIns, bound_sizes, lacks_kernel
+from irc.debug.stand_ins import Guess, Replay, StandIns, bound_sizes, lacks_kernel
 
 Transform = Callable[[Function, int | None, Callable[[str, Node], None] | None], object]
 """Changes a Function in place, making at most so many rewrites, and announcing each."""
@@ -37,6 +37,8 @@ _SPECIAL_ELEMENTS, _ELEMENTS_PER_STEP = 1e8, 5000
 _UNLIMITED = Work(math.inf, math.inf, math.inf)
 _GENERATED_LIMIT = Work(200_000, math.inf, 1 << 30)
 _MAX_STOPPED = 3
+_MAX_RETRIES, _MAX_RETRIES_PER_FEED = 1000, 200
+"""Of runs that fail, with other forms for the results that are made up."""
 _QUANTIZERS = ("DynamicQuantizeLinear", "QuantizeLinear", "FakeQuantize", "FakeConvert")
 
 
@@ -51,7 +53,14 @@ class _Model:
         self.function = function
         self._interpreter = Interpreter(repeatable(function), needs_kernels=False)
         self._missing = {type(node) for node in all_nodes(function) if lacks_kernel(node)}
-        self.guesses = range(GUESSES if self._missing else 1)
+        self.guess: Guess = {}
+        """The latest with which the model ran."""
+        self.retries = _MAX_RETRIES
+
+    def stand_ins(self, feed: Feed, guess: Guess, *, special: bool = False) -> StandIns:
+        fed = [(p.output(), feed[p.name]) for p in self.function.parameters if p.name in feed]
+        sizes = {symbol: size for value, array in fed for symbol, size in bound_sizes(value, array).items()}
+        return StandIns(sizes, guess, special=special)
 
     def calls(
         self, feed: Feed, meter: Meter, stand_in: Runner, runner: Runner = _plainly
@@ -78,13 +87,10 @@ class Sample:
     """
 
     def __init__(
-        self, model: _Model, feed: Feed, limit: Work, guess: int, special: bool, by_element: bool
+        self, model: _Model, feed: Feed, stand_ins: StandIns, meter: Meter, by_element: bool
     ) -> None:
-        self.feed, self.guess, self.is_special = feed, guess, special
-        fed = [(p.output(), feed[p.name]) for p in model.function.parameters if p.name in feed]
-        sizes = {symbol: size for value, array in fed for symbol, size in bound_sizes(value, array).items()}
-        self._stand_ins, meter = StandIns(sizes, guess, special=special), Meter(limit)
-        calls = model.calls(feed, meter, self._stand_ins)
+        self.feed, self._stand_ins = feed, stand_ins
+        calls = model.calls(feed, meter, stand_ins)
         self.expected, self.again = next(calls), None
         if model.function.sinks:
             with contextlib.suppress(IrcError):  # The new state may need a feed of another size.
@@ -104,13 +110,19 @@ class Sample:
             by_element=by_element,
         )
 
+    @property
+    def guess(self) -> Guess:
+        return self._stand_ins.guess
+
     def __str__(self) -> str:
+        is_special = self._stand_ins.special
+
         def shown(array: Array) -> str:
-            if not (self.is_special and array.size):
+            if not (is_special and array.size):
                 return str(list(array.shape))
             return f"{list(array.shape)} = {', '.join(map(str, array.flat[:3]))}{', ...' * (array.size > 3)}"
 
-        inputs = ("; " if self.is_special else ", ").join(name + shown(a) for name, a in self.feed.items())
+        inputs = ("; " if is_special else ", ").join(name + shown(a) for name, a in self.feed.items())
         return inputs or "no inputs"
 
     def fault(self, function: Function, tolerance: float) -> str | None:
@@ -207,14 +219,26 @@ def samples(function: Function, feeds: Sequence[Feed] = (), *, by_element: bool 
 
 
 def _sample(model: _Model, feed: Feed, limit: Work, by_element: bool) -> Sample:
-    """With the first guess at the stand-ins' sizes that the model accepts."""
-    refusals = []
-    for guess in model.guesses:
+    """Where ops cannot run, this searches for forms of their results that the rest of the model accepts.
+
+    It changes one form at a time, and keeps a change with which the run gets further.
+    """
+    guesses, furthest = iter([model.guess]), -1.0
+    last_retry = max(model.retries - _MAX_RETRIES_PER_FEED, 0)
+    while (guess := next(guesses, None)) is not None:
+        stand_ins, meter = model.stand_ins(feed, guess), Meter(limit)
         try:
-            return Sample(model, feed, limit, guess, special=False, by_element=by_element)
+            sample = Sample(model, feed, stand_ins, meter, by_element)
         except IrcError as error:
-            refusals.append(error)
-    raise refusals[0]
+            if meter.done.steps > furthest:
+                guesses, furthest, refusal = stand_ins.other_guesses(), meter.done.steps, error
+            model.retries -= 1
+            if isinstance(error, OverBudget) or model.retries <= last_retry:
+                break
+        else:
+            model.guess = guess
+            return sample
+    raise refusal
 
 
 def special_samples(
@@ -232,7 +256,8 @@ def special_samples(
     count = min(max(int(_SPECIAL_ELEMENTS / cost), _FEWEST_SPECIAL), _MOST_SPECIAL)
     for feed in itertools.islice(special_feeds(function, base.feed), count):
         with contextlib.suppress(IrcError):
-            yield Sample(model, feed, base.work.with_slack(), base.guess, special=True, by_element=by_element)
+            stand_ins = model.stand_ins(feed, base.guess, special=True)
+            yield Sample(model, feed, stand_ins, Meter(base.work.with_slack()), by_element)
 
 
 def first_fault(function: Function, known: Iterable[Sample], tolerance: float) -> tuple[Sample, str] | None:

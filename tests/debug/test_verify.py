@@ -191,6 +191,18 @@ def test_a_fault_before_or_after_an_opaque_node_is_blamed(verified, dropped, whe
     assert irc.passes.manager.count_ops(irc.load("small.irc"))[dropped] == 1
 
 
+def test_shapes_that_the_file_leaves_open_are_found(verified):
+    graph = """g (int64[n, m] ids) => (float[n, m, 2] y)
+    <float[5, 3] table = {1, 2, 3, 4, 5, 6, 7, 8, 9, 8, 7, 6, 5, 4, 3}, float[3] shift = {1, -2, 3},
+     uint8[7, 1] packed = {1, 2, 3, 4, 5, 6, 7}, float[7, 2] w = {1, 2, 3, 4, 5, 6, 7, 8, 9, 8, 7, 6, 5, 4}> {
+      e = acme.Embed(ids, table)  s = Add(e, shift)  a = Abs(s)
+      p = acme.PackedProduct(a, packed)  y = MatMul(p, w)
+    }"""
+    assert verified(graph)[0] == 0
+    status, printed = verified(graph, "Abs")
+    assert status == 1 and "the rule careless" in printed
+
+
 def test_strings_and_sequences_pass_by_opaque_nodes(verified):
     graph = "g (string[n] w, seq(float[2]) s) => (float[n] y) { e = acme.Embed(w, s)  y = Abs(e) }"
     assert verified(graph)[0] == 0

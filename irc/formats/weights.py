@@ -31,15 +31,16 @@ class WeightsFile:
     """
 
     def __init__(self) -> None:
-        self.arrays: dict[int, tuple[int, Array]] = {}
+        self.arrays: dict[object, tuple[int, Array]] = {}
         self._size = 0
 
     def place(self, array: Array) -> int:
         """The offset at which `array` will lie."""
-        if id(array) not in self.arrays:
-            self.arrays[id(array)] = self._size, array
+        key = (array.ctypes.data, array.nbytes) if array.flags.c_contiguous else id(array)  # Views share one.
+        if key not in self.arrays:
+            self.arrays[key] = self._size, array
             self._size += array.nbytes + -array.nbytes % _ALIGNMENT
-        return self.arrays[id(array)][0]
+        return self.arrays[key][0]
 
     def write(self, stream: BinaryIO) -> str:
         """Write the file, and return the digest."""

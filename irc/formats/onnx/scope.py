@@ -14,6 +14,7 @@ from irc.formats.onnx.context import Context
 from irc.formats.onnx.converters import Items
 from irc.formats.onnx.protos import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, text
 from irc.formats.onnx.translation import Translation
+from irc.ops.nn.packing import stays_packed
 
 _LONGEST_SHARED_CONSTANT = 128
 
@@ -80,11 +81,20 @@ class Scope:
 
     def _initializer(self, tensor: TensorProto) -> Output:
         if tensor.data_type in types.ELEMENT_TYPES:
-            return Constant(self.context.tensors.array(tensor)).output()
+            return self.context.tensors.constant(tensor)
         value = AttributeProto(name="value", type=AttributeProto.TENSOR, t=tensor)
         return Translation(
             self, NodeProto(op_type="Constant", output=[tensor.name], attribute=[value]), [], {}
         ).outputs()[0]
+
+    def _packed_constant(self, node: NodeProto) -> list[Output]:
+        """The value of a Constant node, if it is one that stays packed."""
+        if _is_plain_constant(node) and node.attribute[0].name == "value" and not node.input:
+            tensor = node.attribute[0].t
+            kind = types.ELEMENT_TYPES.get(tensor.data_type)
+            if kind and node.output[0] and stays_packed(kind, tensor.dims):
+                return [self.context.tensors.constant(tensor)]
+        return []
 
     def _add(self, node: NodeProto) -> Any:
         """Translate `node`, or give the name of an input that is not defined yet."""
@@ -100,7 +110,7 @@ class Scope:
             return error.args[0]
         names = [name for name in node.output if name]
         try:
-            outputs = Translation(self, node, inputs, captures).outputs()
+            outputs = self._packed_constant(node) or Translation(self, node, inputs, captures).outputs()
             for name, value in zip(names, outputs, strict=True):
                 self.define(name, value)
         except IrcError as error:
@@ -116,9 +126,13 @@ class Scope:
         return None
 
 
+def _is_plain_constant(node: NodeProto) -> bool:
+    return node.op_type == "Constant" and not node.domain and len(node.attribute) == len(node.output) == 1
+
+
 def _constant_key(node: NodeProto) -> bytes:
     """The value of a small Constant node as bytes; empty for any other node."""
-    if node.op_type != "Constant" or node.domain or len(node.attribute) != 1 or len(node.output) != 1:
+    if not _is_plain_constant(node):
         return b""
     key = node.attribute[0].SerializeToString()
     return key if len(key) <= _LONGEST_SHARED_CONSTANT else b""

@@ -6,17 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from irc import ops
 from irc._system.mapping import mapped
 from irc.core import element_type as et
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.limits import MAX_RANK
+from irc.core.output import Output
 from irc.formats.companions import is_cached, note_use
 from irc.formats.files import check_no_pointer
 from irc.formats.onnx import model_file, stamp
 from irc.formats.onnx.protos import NodeProto, SparseTensorProto, TensorProto, subgraphs
 from irc.formats.onnx.types import element_type
 from irc.formats.weights import READ_BYTES, detached_if_small
+from irc.ops.nn.packing import stays_packed
+from irc.reference.packing import unpack
 
 MAX_DENSIFIED_ELEMENTS = 1 << 28
 
@@ -45,7 +49,14 @@ class TensorStore:
     def has_external_data(self) -> bool:
         return bool(self._files)
 
-    def array(self, tensor: TensorProto) -> Array:
+    def constant(self, tensor: TensorProto) -> Output:
+        """A Constant, or for a large tensor of 2 or 4 bits an UnpackBits of one."""
+        kind, shape = element_type(tensor.data_type), tuple(tensor.dims)
+        if stays_packed(kind, shape):
+            return ops.UnpackBits(self.array(tensor, as_bytes=True), kind, shape).output()
+        return ops.Constant(self.array(tensor)).output()
+
+    def array(self, tensor: TensorProto, *, as_bytes: bool = False) -> Array:
         kind, shape = element_type(tensor.data_type), tuple(tensor.dims)
         if kind is et.dynamic or len(shape) > MAX_RANK or min(shape, default=0) < 0:
             raise IrcError(f'tensor "{tensor.name}" has no valid type and shape')
@@ -60,9 +71,10 @@ class TensorStore:
                 data = _typed_bytes(tensor, kind)
             if len(data) != size:
                 raise ValueError(f"it has {len(data)} bytes, not {size}")
-            if kind.bitwidth < 8:
-                return _unpacked(data, kind.bitwidth)[:count].view(kind.dtype).reshape(shape)
-            array = np.frombuffer(data, kind.dtype).reshape(shape)
+            array = np.frombuffer(data, np.uint8)
+            if not as_bytes:
+                elements = unpack(array, kind.bitwidth)[:count] if kind.bitwidth < 8 else array
+                array = elements.view(kind.dtype).reshape(shape)
             return array if isinstance(data, bytes) else detached_if_small(array)
         except ValueError as error:
             raise IrcError(f'tensor "{tensor.name}" is no {kind}{list(shape)}: {error}') from None
@@ -175,11 +187,3 @@ def _typed_bytes(tensor: TensorProto, kind: ElementType) -> bytes:
     items = getattr(tensor, field)
     array = np.fromiter(items, stored, len(items))
     return (array if array.dtype.kind == "f" else array.astype(f"u{max(kind.bitwidth // 8, 1)}")).tobytes()
-
-
-def _unpacked(data: bytes | memoryview, bits: int) -> Array:
-    """One byte for each group of `bits`, starting from the low end of each byte."""
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    unpacked: Array = np.frombuffer(data, np.uint8)[:, None] >> shifts
-    unpacked &= (1 << bits) - 1
-    return unpacked.ravel()

@@ -5,10 +5,13 @@ import math
 
 import numpy as np
 
+from irc import ops
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError
+from irc.core.node import Node
 from irc.formats.openvino.spelling import WIDENED
 from irc.formats.weights import shaped
+from irc.reference.packing import unpack
 
 _PACKED_BITS = {"u1": 1, "u2": 2, "u3": 3, "u4": 4, "i4": 4, "nf4": 4, "f4e2m1": 4, "u6": 6}
 NF4_VALUES = np.array(
@@ -52,6 +55,11 @@ def encode(array: Array, name: str) -> Array:
     return _packed(codes.reshape(-1), _PACKED_BITS[name])
 
 
+def is_packed_constant(node: Node) -> bool:
+    """Is it an UnpackBits that is written as one Const layer?"""
+    return isinstance(node, ops.UnpackBits) and node.stored is not None
+
+
 def can_narrow(array: Array, name: str) -> bool:
     """Does the type `name`, which irc lacks, hold these elements?"""
     if ElementType.of(array.dtype).name != WIDENED.get(name):
@@ -66,7 +74,7 @@ def _unpacked(stored: Array, bits: int) -> Array:
     if bits == 1:
         return np.unpackbits(stored)
     if 8 % bits == 0:
-        return (stored[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1).reshape(-1)
+        return unpack(stored, bits)
     stream = np.unpackbits(stored, count=stored.size * 8 // bits * bits, bitorder="little")
     return np.packbits(stream.reshape(-1, bits), axis=1, bitorder="little").reshape(-1)
 

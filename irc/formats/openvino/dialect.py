@@ -14,6 +14,7 @@ from irc.core.node import Node
 from irc.core.output import Output, Value
 from irc.formats import padding
 from irc.formats.openvino import nf4
+from irc.formats.openvino.constants import is_packed_constant
 from irc.formats.openvino.layers import is_users
 
 Rewritten = Node | Sequence[Output] | None
@@ -63,6 +64,8 @@ def lack(node: Node) -> str | None:
     """What the node uses of irc's additions to OpenVINO's ops."""
     name = node.type_info.name
     if isinstance(node, ops.Opaque | ops.Parameter | ops.Result) or is_users(type(node)):
+        return None
+    if is_packed_constant(node):
         return None
     if not node.in_opsets or name == "TensorIterator":
         return "this op"

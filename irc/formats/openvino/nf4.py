@@ -7,15 +7,15 @@ because the result would be larger than the codes, and the writer turns it back.
 import numpy as np
 
 from irc import ops
-from irc.core.element_type import ElementType, i32, u8
+from irc.core.element_type import ElementType, i32, u4, u8
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.openvino.constants import NF4_VALUES
+from irc.formats.openvino.constants import NF4_VALUES, is_packed_constant
 from irc.formats.openvino.spelling import KEY
 
 
 def holds_codes(value: Output) -> bool:
-    return value.element_type is u8 and value.node.metadata.get(KEY, {}).get("element_type") == "nf4"
+    return value.element_type in (u4, u8) and value.node.metadata.get(KEY, {}).get("element_type") == "nf4"
 
 
 def looked_up(codes: Output, kind: ElementType, name: str) -> Node:
@@ -27,9 +27,10 @@ def as_convert(node: Node) -> Node:
     if not isinstance(node, ops.Gather) or (table := node.data.constant) is None:
         return node
     codes = node.indices.node.inputs[0] if isinstance(node.indices.node, ops.Convert) else node.indices
-    if not holds_codes(codes) or not np.array_equal(table, NF4_VALUES.astype(table.dtype)):
+    is_stored = holds_codes(codes) or (is_packed_constant(codes.node) and codes.element_type is u4)
+    if not is_stored or not np.array_equal(table, NF4_VALUES.astype(table.dtype)):
         return node
     stored = codes.node.shallow_copy()  # Any other user of the codes needs them as integers.
     stored.outputs[0].names = codes.names
-    stored.metadata[KEY] = stored.metadata[KEY] | {"is_packed": True}
+    stored.metadata[KEY] = stored.metadata.get(KEY, {}) | {"element_type": "nf4", "is_packed": True}
     return ops.Convert(stored, node.data.element_type)

@@ -1,6 +1,7 @@
 """Reads OpenVINO IR."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError
 import defusedxml.ElementTree
 
 from irc import ops
-from irc.core.element_type import Array
+from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.function import Function
 from irc.core.limits import MAX_NESTING
@@ -28,6 +29,7 @@ from irc.formats.openvino.naming import RESULT_SUFFIX, record_names
 from irc.formats.openvino.network import Layer, in_order, layers_of
 from irc.formats.openvino.spelling import KEY, integer, read_names, read_tree, required
 from irc.formats.weights import read_weights
+from irc.ops.nn.packing import stays_packed
 
 _VERSIONS = ("10", "11")
 _LAYER_PARTS = ("data", "input", "output", "rt_info")
@@ -153,6 +155,7 @@ class _Reader:
         shape = spelling.read_shape(required(layer.data, "shape")).to_shape()
         offset, size = integer(layer.data, "offset"), integer(layer.data, "size")
         as_codes = name == "nf4" and layer.user_types == {"Convert"}
+        packed = _packed_type(name, shape, as_codes)
         if (key := (name, shape, offset, size, as_codes)) not in self._arrays:
             if min(offset, size) < 0 or offset + size > self._weights.size:
                 raise IrcError(
@@ -160,12 +163,24 @@ class _Reader:
                     "which is cut short or belongs to another model"
                 )
             stored = self._weights[offset : offset + size]
-            self._arrays[key] = constants.decode(stored, name, shape, as_codes=as_codes)
+            held = ("u8", (-(-math.prod(shape) * packed.bitwidth // 8),)) if packed else (name, shape)
+            self._arrays[key] = constants.decode(stored, *held, as_codes=as_codes)
             self._arrays[key].flags.writeable = False
-        node = ops.Constant(self._arrays[key], name=layer.name)
+        array = self._arrays[key]
+        node: Node = (
+            ops.UnpackBits(array, packed, shape, name=layer.name)
+            if packed
+            else ops.Constant(array, name=layer.name)
+        )
         if name in spelling.WIDENED:
             node.metadata[KEY] = {"element_type": name}
         return node
+
+
+def _packed_type(name: str, shape: tuple[int, ...], as_codes: bool) -> ElementType | None:
+    """The type of a constant that is to stay packed."""
+    kind = ElementType.of("u4" if as_codes else spelling.WIDENED.get(name, name))
+    return kind if stays_packed(kind, shape) else None
 
 
 class _blaming(distrusting):

@@ -62,7 +62,7 @@ class _Graph:
         self._tensor_names = {name for names in self._interface.values() for name in names}
 
     def write(self, nodes: Iterable[Node] | None = None) -> None:
-        for node in self.function.ordered_ops() if nodes is None else nodes:
+        for node in _with_layers(list(self.function.ordered_ops() if nodes is None else nodes)):
             try:
                 with distrusting(repr(node)):
                     self._layer(node)
@@ -79,18 +79,18 @@ class _Graph:
             if bad := [key for key, text in data.items() if _NOT_XML.search(key + text)]:
                 raise UnsupportedError(f"XML cannot hold a character of the attribute {bad[0]}")
             SubElement(layer, "data", data)
-        notes = node.metadata.get(KEY, {})
+        notes, inputs = node.metadata.get(KEY, {}), _inputs(node)
         info = notes.get("rt_info", [])
         _add_info(layer, info + [_DECOMPRESSION] * (_decompresses(node) and _DECOMPRESSION not in info))
-        for side, values, first in (("input", node.inputs, 0), ("output", node.outputs, len(node.inputs))):
+        for side, values, first in (("input", inputs, 0), ("output", node.outputs, len(inputs))):
             ports = SubElement(layer, side) if values else layer
             for index, value in enumerate(values):
                 port = _port(ports, first + index, value)
                 if side == "output" and (names := self._names(value)):
                     port.set("names", names)
                 _add_info(port, notes.get(f"{side} {index}"))
-        for index, source in enumerate(node.inputs):
-            ends = self.ids[source.node], len(source.node.inputs) + source.index, id_, index
+        for index, source in enumerate(inputs):
+            ends = self.ids[source.node], len(_inputs(source.node)) + source.index, id_, index
             keys = "from-layer", "from-port", "to-layer", "to-port"
             _child(self.edges, "edge", **dict(zip(keys, ends, strict=True)))
         if isinstance(node, ops.If):
@@ -100,7 +100,7 @@ class _Graph:
 
     def _label(self, node: Node) -> tuple[str, str]:
         if not isinstance(node, ops.Opaque):
-            return layer_label(type(node))
+            return layer_label(ops.Constant if isinstance(node, ops.UnpackBits) else type(node))
         if not isinstance(node.origin, dict) or node.origin.get("format") != KEY:
             raise UnsupportedError(
                 f"OpenVINO IR cannot express {node.op_type}: {node.reason or 'it is unknown'}"
@@ -108,9 +108,14 @@ class _Graph:
         return node.op_type, node.origin["version"]
 
     def _data(self, node: Node) -> dict[str, str]:
-        if isinstance(node, ops.Constant):
+        if isinstance(node, ops.Constant | ops.UnpackBits):
             name = _stored_type(node.output())
-            stored = constants.encode(node.value, name)
+            stored = (
+                constants.encode(node.value, name)
+                if isinstance(node, ops.Constant)
+                else node.stored_low_first()
+            )
+            assert stored is not None
             place = {"offset": str(self.weights.place(stored)), "size": str(stored.nbytes)}
             return {"element_type": name, "shape": spell_shape(node.output().partial_shape), **place}
         if isinstance(node, ops.Parameter):
@@ -178,6 +183,20 @@ class _Graph:
     ) -> None:
         for outer, port in enumerate(ports, first):
             _child(port_map, tag, external_port_id=outer, internal_layer_id=self.ids[port], **more)
+
+
+def _inputs(node: Node) -> list[Output]:
+    """Those of the node's layer."""
+    return [] if isinstance(node, ops.UnpackBits) else node.inputs
+
+
+def _with_layers(nodes: Sequence[Node]) -> list[Node]:
+    """Without those that only hold the bytes of packed constants."""
+    absorbed: set[Node] = set()
+    for node in reversed(nodes):
+        if node.users and all(user in absorbed or isinstance(user, ops.UnpackBits) for user in node.users):
+            absorbed.add(node)
+    return [node for node in nodes if node not in absorbed or isinstance(node, ops.Parameter)]
 
 
 def _tensor(port: Node) -> Output:

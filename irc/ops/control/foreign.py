@@ -44,6 +44,10 @@ class Call(BodyNode):
     def compute(self, values: list[Array]) -> list[Array]:
         return evaluate(self.body, values)
 
+    def is_foldable_now(self) -> bool:
+        parts = (node for node in self.body.ordered_ops() if node.inputs and node.outputs)
+        return self.can_precompute and all(node.is_foldable_now() for node in parts)
+
     def decompose(self) -> list[Output]:
         return inlined(self.body, self.values)
 

@@ -35,6 +35,7 @@ from irc.ops.nn.normalization import (
     RMSNormalization,
     Softmax,
 )
+from irc.ops.nn.packing import UnpackBits
 from irc.ops.nn.pooling import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, MaxPool
 from irc.ops.nn.quantization import (
     DequantizeLinear,
@@ -92,4 +93,5 @@ __all__ = [
     "SoftSign",
     "Softmax",
     "Swish",
+    "UnpackBits",
 ]

@@ -7,13 +7,14 @@ import numpy as np
 from irc.core import symint
 from irc.core.composite import Composite
 from irc.core.element_type import FLOAT, INTEGER, NUMBER, Array, ElementType, dynamic, f32, f64, i32, i64, u8
-from irc.core.fields import Aux, In, OptionalAux, OptionalIn, optional
+from irc.core.fields import Aux, In, OptionalAux, OptionalIn, internal, optional
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import SymInt
 from irc.ops.nn.layer import Layer, along, axes_from, converted, revalidated, size_of, widened
+from irc.ops.nn.packing import relabelled
 from irc.ops.tensor import (
     Clamp,
     Convert,
@@ -137,7 +138,12 @@ class QuantizeLinear(Affine):
 
 @op("DequantizeLinear")
 class DequantizeLinear(Affine):
-    """(x - zero_point) * scale, in `output_type`, else in the type of `scale`. It is never folded."""
+    """(x - zero_point) * scale, in `output_type`, else in the type of `scale`. It is never folded.
+
+    `accuracy_level` is that of the MatMulNBits whose weights these are. It does not change the result.
+    """
+
+    accuracy_level: int | None = internal(None)
 
     def result_type(self) -> ElementType:
         self.common_type(self.data, self.zero_point)
@@ -151,8 +157,30 @@ class DequantizeLinear(Affine):
     def decompose(self) -> Output:
         kind = self.output().element_type
         exact = f64 if f64 in (kind, self.scale.element_type) else f32
+        if (apart := self._block_by_block(exact)) is not None:
+            return converted(apart, kind)
         level, shift = converted(self.data, exact), self.shift(exact)
         return converted((level if shift is None else level - shift) * self.spread(self.scale, exact), kind)
+
+    def _block_by_block(self, kind: ElementType) -> Output | None:
+        """Whole blocks get an axis of their own, along which scales broadcast. Runtimes keep that packed."""
+        shape = self.data.partial_shape
+        if not (self.block_size and shape.rank and all(v.partial_shape.is_static for v in self.inputs)):
+            return None
+        sizes, axis = self.data.shape, self.axis % shape.rank
+        count, rest = divmod(sizes[axis], self.block_size)
+        if rest or 0 in sizes:
+            return None
+
+        def apart(source: Output, length: int) -> Output:
+            is_single = source is not self.data and source.partial_shape.size == 1
+            blocks = () if is_single else (*sizes[:axis], count, length, *sizes[axis + 1 :])
+            return converted(relabelled(source, blocks), kind)
+
+        level = apart(self.data, self.block_size)
+        if self.zero_point is not None:
+            level = level - apart(self.zero_point, 1)
+        return Reshape(level * apart(self.scale, 1), list(sizes)).output()
 
 
 @op("DynamicQuantizeLinear")

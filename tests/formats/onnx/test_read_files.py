@@ -12,6 +12,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import irc
+from irc.core.evaluator import evaluate_outputs
 from irc.formats.onnx import origin
 from irc.formats.onnx.types import ELEMENT_TYPES, type_proto, value_type
 from tests.oracles import floats
@@ -33,7 +34,7 @@ def load(model, path):
 
 
 def weights(model, path):
-    return load(model, path).value("w").constant
+    return evaluate_outputs([load(model, path).value("w")], {})[0]
 
 
 def is_mapped(array):

@@ -328,16 +328,26 @@ def test_the_oldest_version_that_says_the_same_is_written(opset, build, path):
 # Constants.
 
 
+@pytest.mark.parametrize("name", ["nf4", "u2", "u4", "i4", "f4e2m1", "u8", "i8"])
 @pytest.mark.parametrize("kind", [np.float32, np.float16])
-def test_nf4_weights_stay_packed(kind, path):
+def test_quantized_weights_stay_packed(kind, name, path):
     x, scales = opset13.parameter([1, 256]), np.abs(random(128, 4, 1)).astype(kind) / 16
-    codes = ov.op.Constant(ov.Type.nf4, ov.Shape([128, 4, 64]), RNG.uniform(-1, 1, 128 * 256).tolist())
-    weights = opset13.reshape(opset13.convert(codes, kind) * scales, [128, 256], False)
+
+    def stored(*shape):
+        numbers = RNG.uniform(-1, 1, shape) if "f" in name else RNG.integers(0, 4, shape) - 2 * ("i" in name)
+        constant = ov.op.Constant(getattr(ov.Type, name), ov.Shape(shape), numbers.ravel().tolist())
+        return opset13.convert(constant, kind)
+
+    levels = stored(128, 4, 64) - stored(128, 4, 1) if "u" in name else stored(128, 4, 64)
+    weights = opset13.reshape(levels * scales, [128, 256], False)
     model = ov.Model([opset13.matmul(x, opset13.convert(weights, np.float32), False, True)], [x])
     function, feed = loaded(model, path), [random(1, 256)]
     size, expected = path.with_suffix(".bin").stat().st_size, compiled(path)(feed).to_tuple()
     irc.optimize(function)
     assert difference(interpreted(function, feed), expected, 1e-2) is None
+    found = ops.quantized_weights(function.results[0].value.node.b)
+    assert found.block_size == 64 and found.scales.dtype == kind
+    assert difference([feed[0] @ found.values().T], expected, 1e-2) is None
     irc.save(function, path)
     assert path.with_suffix(".bin").stat().st_size < size + 256
     assert difference(compiled(path)(feed).to_tuple(), expected, 1e-5) is None

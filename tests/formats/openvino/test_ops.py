@@ -14,7 +14,7 @@ from tests.formats.examples import EXAMPLES, model
 CORE = ov.Core()
 TESTED_ELSEWHERE = {
     "Assign", "BitCast", "Call", "Constant", "If", "Loop", "Opaque", "Parameter", "ReadValue", "Result",
-    "TensorIterator",
+    "TensorIterator", "UnpackBits",
 }  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from irc.core import element_type as et
 from irc.core.errors import UnsupportedError
 from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
+from irc.formats.onnx.writer.weights import Packed
 from irc.ops.nn.quantization import Affine
 
 
@@ -49,7 +50,17 @@ def dequantize(g: Builder, node: ops.DequantizeLinear) -> Emitted:
     if kind is not node.scale.element_type:
         g.require(23, "output_dtype")
         attributes["output_dtype"] = DATA_TYPES[kind]
-    return g.op("DequantizeLinear", *node.inputs, **attributes)
+    zero_point: Operand | None = node.zero_point
+    is_spread = node.scale.partial_shape.is_static and node.scale.partial_shape.size != 1
+    if node.zero_point is not None and node.zero_point.rank == 0 and is_spread:
+        zero_point = np.broadcast_to(g.fixed(node.zero_point, "a shared zero point"), node.scale.shape)
+    return g.op("DequantizeLinear", node.data, node.scale, zero_point, **attributes)
+
+
+@emitter(ops.UnpackBits)
+def unpack(g: Builder, node: ops.UnpackBits) -> Emitted:
+    stored = node.stored_low_first()
+    return None if stored is None else g.packed(Packed(stored, node.element_type, node.shape))
 
 
 @emitter(ops.DynamicQuantizeLinear)

@@ -29,7 +29,7 @@ from irc.core.output import Output
 from irc.formats.onnx import versions
 from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.draft import Draft, Operation, Slot
-from irc.formats.onnx.writer.weights import SMALL_BYTES, ByContent
+from irc.formats.onnx.writer.weights import SMALL_BYTES, ByContent, Packed
 
 Operand: TypeAlias = Slot | Operators | Array | np.generic | list[int] | int
 """Python's integers, and lists of them, stand for constants of i64."""
@@ -37,7 +37,7 @@ Emitted: TypeAlias = Operand | Sequence[Operand] | None
 Emitter = TypeVar("Emitter", bound=Callable[..., Emitted])
 
 _EMITTERS: dict[type[Node], list[Callable[..., Emitted]]] = {}
-_AS_READ = (ops.Call, ops.Opaque, ops.Constant)
+_AS_READ = (ops.Call, ops.Opaque, ops.Constant, ops.UnpackBits)
 """In the source's opset they may have types that it lacks, which only a restored node can then use."""
 _REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Split, ops.Slice, ops.Concat)
 
@@ -83,6 +83,7 @@ class Builder:
         self.graph, self.target, self.opset = Draft(name), target, target.opset
         self._root: Builder = outer._root if outer else self
         self._constants = ByContent(lambda array: Slot(self.graph, array=array))
+        self._packed: dict[Any, Slot] = {}
         self._lowered: dict[Node, Sequence[Slot]] = {}
         self._made: dict[Any, Operation] = {}
         self._current: Node | None = None
@@ -157,6 +158,11 @@ class Builder:
         # A body has its own small constants, which ONNX's shape inference can then read.
         return (self if array.nbytes <= SMALL_BYTES else self._root)._constants[array]
 
+    def packed(self, tensor: Packed) -> Slot:
+        root = self._root
+        key = root._constants[tensor.stored], tensor.kind, tensor.shape
+        return root._packed.setdefault(key, Slot(root.graph, packed=tensor))
+
     def fixed(self, value: Operand, what: str) -> Array:
         """The elements of a value that ONNX can only take as a constant."""
         array = self.array(value)
@@ -228,7 +234,7 @@ class Builder:
     def _lower(self, node: Node) -> None:
         slots = self._lowered[node] = self._folded(node) or self._emitted(node)
         for output, slot in zip(node.outputs, slots, strict=False):
-            if slot.graph is self.graph or slot.array is not None:
+            if slot.graph is self.graph or slot.content is not None:
                 slot.stands_for(output)
                 if slot.producer and not slot.producer.name and (node.name or node.function):
                     slot.producer.source = node

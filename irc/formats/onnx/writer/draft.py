@@ -12,12 +12,12 @@ from irc.core.function import Function
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.onnx.origin import Origin
-from irc.formats.onnx.writer.weights import SMALL_BYTES
+from irc.formats.onnx.writer.weights import SMALL_BYTES, Packed
 
 
 @attrs.define(eq=False)
 class Slot:
-    """A value of `graph`: an operation's output, an initializer with its `array`, or an input."""
+    """A value of `graph`: an operation's output, an initializer with its `array` or `packed`, or an input."""
 
     graph: Draft
     producer: Operation | None = None
@@ -26,6 +26,12 @@ class Slot:
     """The irc value that it equals, and so has the type of."""
     hint: str = ""
     name: str = ""
+    packed: Packed | None = None
+
+    @property
+    def content(self) -> Array | Packed | None:
+        """What an initializer stores."""
+        return self.array if self.packed is None else self.packed
 
     @property
     def is_shared_weight(self) -> bool:
@@ -102,7 +108,7 @@ class Draft:
                 reached.add(item)
                 if item.graph is not self:
                     self.captures.append(item)
-                elif item.array is not None:
+                elif item.content is not None:
                     self.initializers.append(item)
                 elif (producer := item.producer) and producer not in entered:
                     entered.add(producer)

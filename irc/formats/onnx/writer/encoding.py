@@ -14,7 +14,7 @@ from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.draft import Draft, Operation, Slot
 from irc.formats.onnx.writer.naming import Names, name_values
 from irc.formats.onnx.writer.shapes import TypeRecorder
-from irc.formats.onnx.writer.weights import SMALL_BYTES, stored_size
+from irc.formats.onnx.writer.weights import SMALL_BYTES, Packed, stored_size
 from irc.formats.onnx.writer.wire import Rope
 
 _SHAPES_BYTES, _SHAPES_SHARE = 32 << 10, 0.01
@@ -31,7 +31,7 @@ _ATTRIBUTE_FIELDS = {
 
 
 def weights_size(function: Function, main: Draft) -> int:
-    arrays = [slot.array for graph in main.graphs() for slot in graph.initializers]
+    arrays = [s.packed.stored if s.packed else s.array for graph in main.graphs() for s in graph.initializers]
     return sum(stored_size(a) for a in (*arrays, *(p.default for p in function.parameters)) if a is not None)
 
 
@@ -74,7 +74,7 @@ class Encoder:
         rope.extend(GraphProto.VALUE_INFO_FIELD_NUMBER, self._value_infos(graph))
         rope.extend(GraphProto.NODE_FIELD_NUMBER, map(self._node, graph.operations))
         stored = [
-            self._tensor(slot.array, slot.name) for slot in graph.initializers if slot.array is not None
+            self._tensor(slot.content, slot.name) for slot in graph.initializers if slot.content is not None
         ]
         rope.extend(GraphProto.INITIALIZER_FIELD_NUMBER, stored)
         return rope
@@ -126,9 +126,12 @@ class Encoder:
         content: dict[str, Any] = {field: items if is_list else items[0]}
         return AttributeProto(name=name, type=kind, **content).SerializeToString()
 
-    def _tensor(self, array: Array, name: str | None) -> bytes | Rope:
-        kind, size = ElementType.of(array.dtype), stored_size(array)
-        tensor = TensorProto(name=name, data_type=DATA_TYPES[kind], dims=array.shape)
+    def _tensor(self, content: Array | Packed, name: str | None) -> bytes | Rope:
+        if isinstance(content, Packed):
+            array, kind, shape = content
+        else:
+            array, kind, shape = content, ElementType.of(content.dtype), content.shape
+        tensor, size = TensorProto(name=name, data_type=DATA_TYPES[kind], dims=shape), stored_size(array)
         if kind is string:
             tensor.string_data.extend([_plain(item) for item in array.flat])
         elif self._location is None or size <= SMALL_BYTES or _may_give_shapes(array):

@@ -39,7 +39,7 @@ def name_values(function: Function, main: Draft) -> Names:
         if names.claim(slot.hint):
             slot.name = slot.hint
     for slot in slots:
-        slot.name = slot.name or names.fresh(slot.hint or ("v" if slot.array is None else "c"))
+        slot.name = slot.name or names.fresh(slot.hint or ("v" if slot.content is None else "c"))
     return names
 
 

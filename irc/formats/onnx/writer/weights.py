@@ -2,18 +2,25 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
-
-import numpy as np
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from irc.core.element_type import Array, ElementType
 from irc.core.memory import release_pages
 from irc.formats.weights import chunks
+from irc.reference.packing import pack
 
 T = TypeVar("T")
 
 SMALL_BYTES = 1024
 _SAMPLES = 8
+
+
+class Packed(NamedTuple):
+    """A tensor of a narrow type whose bytes are already as a file has them."""
+
+    stored: Array
+    kind: ElementType
+    shape: tuple[int, ...]
 
 
 def stored_size(array: Array) -> int:
@@ -24,14 +31,7 @@ def blocks(array: Array) -> Iterator[Any]:
     """The tensor's `raw_data` in pieces."""
     bits = ElementType.of(array.dtype).bitwidth
     for chunk in chunks(array):
-        yield (chunk if bits >= 8 else _packed(chunk, bits)).data
-
-
-def _packed(items: Array, bits: int) -> Array:
-    """Several elements in each byte, the first in the lowest bits."""
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    rows = np.pad(items & (1 << bits) - 1, (0, -items.size % shifts.size)).reshape(-1, shifts.size)
-    return np.asarray(np.bitwise_or.reduce(rows << shifts, axis=1))
+        yield (chunk if bits >= 8 else pack(chunk, bits)).data
 
 
 class ByContent(Generic[T]):

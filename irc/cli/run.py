@@ -19,7 +19,7 @@ from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
 from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits
-from irc.formats.files import replacing
+from irc.formats.companions import replacing_model
 from irc.passes import Manager, pipeline
 
 _BENCH_SECONDS = 1.5
@@ -97,7 +97,7 @@ def _run(args: argparse.Namespace) -> int:
             if not compare(function, feed, build, args):
                 return 1
     if args.output:
-        _save(outputs, Path(args.output))
+        _save(outputs, function, Path(args.output))
     return 0
 
 
@@ -136,10 +136,10 @@ def _bench(run: Executable, feed: Feed) -> str:
     return f"median {statistics.median(times):.3f} ms, fastest {min(times):.3f} ms, of {len(times)} calls"
 
 
-def _save(outputs: Outputs, path: Path) -> None:
+def _save(outputs: Outputs, function: Function, path: Path) -> None:
     """As numpy.savez does, but for any names: it takes `file` and `allow_pickle` as its own."""
     try:
-        with replacing(path) as [stream], zipfile.ZipFile(stream, "w") as archive:
+        with replacing_model(function, path) as [stream], zipfile.ZipFile(stream, "w") as archive:
             for name, array in outputs.to_dict().items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, _storable(array), allow_pickle=False)

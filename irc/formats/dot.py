@@ -12,7 +12,7 @@ from irc.core.function import Function
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.terminals import Constant, Parameter, Result
-from irc.formats.files import replacing
+from irc.formats.companions import replacing_model
 
 MAX_DRAWN = 300
 """The most nodes in a drawing. Past it nobody can read one, and Graphviz takes minutes."""
@@ -22,7 +22,7 @@ _MAX_LABEL = 60
 
 def write(function: Function, path: Path, *, around: str | None = None) -> None:
     text = (to_svg if path.suffix.lower() == ".svg" else to_dot)(function, around)
-    with replacing(path) as [stream]:
+    with replacing_model(function, path) as [stream]:
         stream.write(text.encode())
 
 

@@ -3,10 +3,7 @@
 import os
 from pathlib import Path
 
-from irc._system.files import replacing
 from irc.core.errors import IrcError
-
-__all__ = ["check_no_pointer", "check_source", "check_target", "replacing"]
 
 _LFS_POINTER = b"version https://git-lfs"
 

@@ -74,7 +74,8 @@ def test_a_source_in_another_folder_keeps_its_data():
 
 
 @pytest.mark.parametrize(
-    ("location", "target"), [("m.bin", "m.xml"), ("m.irc.bin", "m.irc"), ("w.onnx", "w.onnx")]
+    ("location", "target"),
+    [("m.bin", "m.xml"), ("m.irc.bin", "m.irc"), ("w.onnx", "w.onnx"), ("w.dot", "w.dot")],
 )
 def test_a_fixed_name_that_another_model_needs_is_refused(location, target):
     export(1, "m.onnx", location)

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, dataclass_transform, get_origin
 
 import attrs
 import numpy as np
 
 from irc.core.element_type import ElementType, dynamic, f32, i64, string
-from irc.core.errors import IrcError, ValidationError, unknown_name
+from irc.core.errors import IrcError, UnknownAttributeError, ValidationError, is_misspelt, unknown_name
 from irc.core.fields import Derived, InputField, Schema, hashable, is_internal
 from irc.core.operators import Operators
 from irc.core.output import Output
 from irc.core.registry import TypeInfo, build
+
+T = TypeVar("T")
 
 store = object.__setattr__
 """Assigns without the checks of `Declared.__setattr__`, where each node of a graph would pay for them."""
@@ -29,13 +31,14 @@ class AttributeVisitor:
         raise NotImplementedError
 
 
-class UnknownAttributeError(IrcError, AttributeError):
-    """An assignment to a name that the node does not have."""
+class _FromRecord(Generic[T]):
+    """A class attribute that is read from an op's attrs class, which is made on first use."""
 
+    def __init__(self, read: Callable[[Any], T]) -> None:
+        self._read = read
 
-class _FieldsOnFirstUse:
-    def __get__(self, node: Any, kind: type[Declared]) -> dict[str, attrs.Attribute[Any]]:
-        return attrs.fields_dict(kind._schema.record)
+    def __get__(self, node: Any, kind: type[Declared]) -> T:
+        return self._read(kind._schema.record)
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(attrs.field,))
@@ -48,7 +51,8 @@ class Declared(Operators):
 
     type_info: ClassVar[TypeInfo]
     input_fields: ClassVar[dict[str, InputField]] = {}
-    attribute_fields = _FieldsOnFirstUse()
+    attribute_fields = _FromRecord(attrs.fields_dict)
+    __attrs_attrs__ = _FromRecord(attrs.fields)
     _schema: ClassVar[Schema] = Schema({})
     _field_names: ClassVar[tuple[str, ...]] = ()
     _plain_inputs: ClassVar[int | None] = None
@@ -122,7 +126,8 @@ class Declared(Operators):
         self, positional: Sequence[Any], named: dict[str, Any]
     ) -> tuple[list[Output], tuple[int, ...]]:
         """Store the attributes. Return the inputs, and how many of them each field holds."""
-        if not named and len(positional) == self._plain_inputs and set(map(type, positional)) == {Output}:
+        is_plain = len(positional) == self._plain_inputs and set(map(type, positional)) == {Output}
+        if is_plain and (not named or named.keys() <= self._schema.declared.keys()):
             self._take_attributes(named)
             return list(positional), (1,) * len(positional)
         if len(positional) > len(self._field_names):
@@ -182,11 +187,7 @@ def _may_add(kind: type[Declared], name: str) -> bool:
     steps = (step for code in codes if name in code.co_names for step in dis.get_instructions(code))
     if name.startswith("_") or any(step.opname == "STORE_ATTR" and step.argval == name for step in steps):
         return True
-    if kind.__module__.startswith("irc."):
-        return False
-    import difflib
-
-    return not difflib.get_close_matches(name, kind._field_names, cutoff=0.7)
+    return not (kind.__module__.startswith("irc.") or is_misspelt(name, kind._field_names))
 
 
 def as_outputs(values: Sequence[Any], operands: Sequence[bool]) -> list[Output]:

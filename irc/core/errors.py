@@ -29,6 +29,10 @@ class ElementTypeError(ValidationError):
     """A node's inputs have element types that its op does not take, or does not take together."""
 
 
+class UnknownAttributeError(IrcError, AttributeError):
+    """An assignment to a name that a node or a record does not have."""
+
+
 class UnsupportedError(IrcError):
     """The model is valid, but irc, the format or the backend cannot do what it asks."""
 
@@ -47,6 +51,13 @@ def expect(value: object, kind: Any, role: str, wanted: str = "") -> None:
     """Refuse an argument of the wrong class, which would otherwise fail far from the mistake."""
     if not isinstance(value, kind):
         raise IrcError(f"{role} must be {wanted or f'a {kind.__name__}'}, not {reprlib.repr(value)}")
+
+
+def is_misspelt(name: str, known: Iterable[str]) -> bool:
+    """Is a new name so like a known one that it was hardly meant?"""
+    import difflib
+
+    return bool(difflib.get_close_matches(name, list(known), cutoff=0.7))
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> IrcError:

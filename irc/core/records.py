@@ -6,9 +6,12 @@ them. Records that are not public use attrs directly.
 
 import dataclasses
 from functools import cache
+from numbers import Real
 from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 import attrs
+
+from irc.core.errors import UnknownAttributeError, expect, is_misspelt, unknown_name
 
 Kind = TypeVar("Kind", bound=type)
 
@@ -16,7 +19,8 @@ Kind = TypeVar("Kind", bound=type)
 @dataclass_transform(field_specifiers=(attrs.field,))
 def record(kind: Kind) -> Kind:
     """Define a public record."""
-    attrs.define(kind, slots=False, on_setattr=attrs.setters.NO_OP)
+    attrs.define(kind, slots=False, on_setattr=attrs.setters.NO_OP, field_transformer=_with_validators)
+    _refuse_misspelling(kind)
     _pose_as_dataclass(kind, is_frozen=False)
     return kind
 
@@ -24,9 +28,30 @@ def record(kind: Kind) -> Kind:
 @dataclass_transform(frozen_default=True, field_specifiers=(attrs.field,))
 def frozen_record(kind: Kind) -> Kind:
     """Define a public record whose fields are read-only. A subclass may still keep state beside them."""
-    attrs.define(kind, slots=False, unsafe_hash=True, on_setattr=_refuse)
+    attrs.define(kind, slots=False, unsafe_hash=True, on_setattr=_refuse, field_transformer=_with_validators)
+    _refuse_misspelling(kind)
     _pose_as_dataclass(kind, is_frozen=True)
     return kind
+
+
+def _with_validators(_: type, fields: list["attrs.Attribute[Any]"]) -> list["attrs.Attribute[Any]"]:
+    return [f.evolve(validator=_is_number) if f.type is int and not f.validator else f for f in fields]
+
+
+def _is_number(owner: object, field: "attrs.Attribute[Any]", value: object) -> None:
+    """A float will do, because limits are often given as `1e9` or `math.inf`."""
+    expect(value, Real, f"{type(owner).__name__}'s {field.name}", "a number")
+
+
+def _refuse_misspelling(kind: Any) -> None:
+    assign, names = kind.__setattr__, attrs.fields_dict(kind)
+
+    def checked(self: object, name: str, value: object) -> None:
+        if type(self) is kind and name not in names and not name.startswith("_") and is_misspelt(name, names):
+            raise UnknownAttributeError(f"{kind.__name__}: {unknown_name('attribute', name, names)}")
+        assign(self, name, value)
+
+    kind.__setattr__ = checked
 
 
 def _refuse(_: object, field: "attrs.Attribute[Any]", value: object) -> NoReturn:

@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import numpy as np
 
 from irc.core.declaration import literal, store
@@ -39,6 +40,7 @@ class Parameter(Node):
 
     def validate_and_infer_types(self) -> None:
         if self.default is not None:
+            self.check(isinstance(self.default, np.ndarray | np.generic), "the default must be a numpy array")
             fits = ElementType.of(self.default.dtype) is self.element_type
             self.check(fits and self.shape.compatible(self.default.shape), "the default value does not fit")
         known = self.argument or Descriptor(self.element_type, self.shape)
@@ -50,26 +52,30 @@ class Parameter(Node):
         output.constant, output.tracked, output.envelope = known[2:]
 
 
+def _read_only(value: Any, element_type: ElementType = dynamic) -> Array:
+    if isinstance(value, HostTensor):
+        value = value.data
+    if not isinstance(value, np.ndarray | np.generic):
+        value = literal(value, element_type).constant
+    array = np.asarray(value, None if element_type is dynamic else element_type.dtype)
+    if array.dtype.kind in "UST" or not array.dtype.isnative:
+        array = array.astype(ElementType.of(array.dtype).dtype)
+    if array.flags.writeable:
+        array = array.copy() if array.size <= MAX_INFERRED_INPUT else array.view()
+        array.flags.writeable = False
+    return array
+
+
 @op("Constant", version=0)
 class Constant(Node):
     """A read-only tensor. A large array is shared, not copied, so do not change it afterwards."""
 
-    value: Array
+    value: Array = attrs.field(converter=_read_only)
 
     def __init__(self, value: Any, element_type: ElementType = dynamic, *, name: str = "") -> None:
-        if isinstance(value, HostTensor):
-            value = value.data
-        if not isinstance(value, np.ndarray | np.generic):
-            value = literal(value, element_type).constant
-        array = np.asarray(value, None if element_type is dynamic else element_type.dtype)
-        if array.dtype.kind in "UST" or not array.dtype.isnative:
-            array = array.astype(ElementType.of(array.dtype).dtype)
-        if array.flags.writeable:
-            array = array.copy() if array.size <= MAX_INFERRED_INPUT else array.view()
-            array.flags.writeable = False
         # Graphs have many Constants, and one has nothing for the general constructor to check.
         store(self, "name", name)
-        store(self, "value", array)
+        store(self, "value", _read_only(value, element_type))
         self._attach([], ())
         self.validate_and_infer_types()
 

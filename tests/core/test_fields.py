@@ -121,3 +121,21 @@ def test_an_empty_list_follows_the_rank_and_is_never_filled_in():
 
 def test_an_empty_list_and_its_meaning_are_one_key():
     assert convolution().attribute_key() == convolution(strides=[1, 1], pads_end=[0, 0]).attribute_key()
+
+
+def test_attrs_itself_sees_the_fields_of_an_op():
+    assert attrs.has(ops.Concat) and [field.name for field in attrs.fields(ops.Concat)] == ["axis"]
+
+
+def test_an_assigned_value_is_converted_like_a_new_constants():
+    constant, array = ops.Constant([1.0]), np.zeros(2, np.float32)
+    constant.value = array
+    array[0] = 5
+    assert constant.output().constant.tolist() == [0, 0]
+    constant.value = [1, 2, 3]
+    assert (constant.output().element_type, constant.output().shape) == (irc.i64, (3,))
+
+
+def test_a_default_that_is_no_array_is_refused():
+    with pytest.raises(irc.ValidationError, match="must be a numpy array"):
+        ops.Parameter(irc.f32, [2], [1.0, 2.0])

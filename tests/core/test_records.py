@@ -7,7 +7,7 @@ from collections import Counter
 import attrs
 import pytest
 
-from irc import passes
+from irc import IrcError, passes
 from irc.passes.base import PASSES, parse_pass
 from irc.rewrite import Decline, Rewriter
 
@@ -52,3 +52,23 @@ def test_a_dataclass_inherits_factories():
         log: str = ""
 
     assert Logged(log="x").counts == Counter() and Logged().counts is not Logged().counts
+
+
+@pytest.mark.parametrize(
+    ("record", "name"), [(passes.ConstantFolding(), "budgt"), (Rewriter(), "allow_roundng")]
+)
+def test_a_misspelt_option_is_an_error(record, name):
+    with pytest.raises(AttributeError, match="did you mean"):
+        setattr(record, name, 1)
+
+
+def test_a_record_takes_a_name_that_is_unlike_its_fields():
+    report = passes.Report(Counter())
+    report.model = "a.onnx"
+    assert report.model == "a.onnx"
+
+
+def test_a_limit_must_be_a_number():
+    assert passes.ConstantFolding(1e9).budget == 1e9
+    with pytest.raises(IrcError, match="budget must be a number, not '1k'"):
+        passes.ConstantFolding("1k")

@@ -161,9 +161,26 @@ NESTS = {
         "r{i} = If<then_branch = a () => (float[] r{h}) {{ v{h} = Tanh(v{i})  {inner} }}, "
         "else_branch = b () => (float[] e{i}) {{ e{i} = Neg(v{i}) }}>(c)",
     ),
+    "If whose dead branch fails": lambda n: _nested(
+        n,
+        "k{i} = Less(one, two)  r{i} = If<then_branch = a () => (float[] r{h}) "
+        "{{ v{h} = Tanh(v{i})  {inner} }}, else_branch = b () => (float[] e{i}) "
+        "{{ g{i} = Gather(one, two)  e{i} = Cast<to=1>(g{i}) }}>(k{i})",
+    ),
     "Loop": lambda n: _nested(
         n,
         "r{i} = Loop<body = b (int64 i{i}, bool c{i}, float[] v{h}) => (bool d{i}, float[] r{h}) "
         '{{ d{i} = Identity(c{i})  {inner} }}>(count, "", v{i})',
+    ),
+    "Loop whose state gains an axis": lambda n: _nested(
+        n,
+        "r{i}, s{i} = Loop<body = b (int64 i{i}, bool c{i}, float[] v{h}, float[] p{i}) "
+        "=> (bool d{i}, float[] r{h}, float[] q{i}) "
+        '{{ d{i} = Identity(c{i})  q{i} = Unsqueeze(p{i}, zero)  {inner} }}>(count, "", x0, half)',
+    ),
+    "Scan whose state gains an axis": lambda n: _nested(
+        n,
+        "r{i}, s{i} = Scan<num_scan_inputs = 1, body = b (float[] v{h}, float[] p{i}, float[] e{i}) "
+        "=> (float[] r{h}, float[] q{i}) {{ q{i} = Add(p{i}, e{i})  {inner} }}>(x0, half, x0)",
     ),
 }

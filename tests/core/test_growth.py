@@ -43,8 +43,8 @@ def test_work_is_linear_in_the_model(family):
 
 
 @pytest.mark.parametrize("family", NESTS)
-def test_work_is_at_most_cubic_in_the_depth_of_bodies(family):
-    assert cost(NESTS[family](12)) < 8 * cost(NESTS[family](6))
+def test_work_is_at_most_quadratic_in_the_depth_of_bodies(family):
+    assert cost(NESTS[family](12)) < 5.5 * cost(NESTS[family](6))
 
 
 @pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])

@@ -20,6 +20,7 @@ from irc.formats.onnx.functions import bound_nodes
 from irc.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, text
 
 if TYPE_CHECKING:
+    from irc.formats.onnx.context import Context
     from irc.formats.onnx.scope import Scope
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
@@ -37,7 +38,7 @@ class Translation:
             node = copy.deepcopy(node)
             node.domain = ""
         self.scope, self.context, self.node = scope, scope.context, node
-        self.inputs, self.captures, self.names = inputs, captures, list(node.output)
+        self.inputs, self.captures, self.names = inputs, captures, node.output[:]
         self.values = [value for value in (*inputs, *captures.values()) if value is not None]
         self._is_nonstandard = False
         while inputs and inputs[-1] is None:
@@ -95,7 +96,7 @@ class Translation:
                 raise UnsupportedError("the length of the sequence is not known")
             given = [self.scope.items[given[0]], *given[1:]]
             known = known + given[0]
-        attributes = {attribute.name: self._attribute(attribute) for attribute in self.node.attribute}
+        attributes = {attribute.name: self._attribute(attribute) for attribute in self.node.attribute[:]}
         try:
             result = converter(given, attributes, self.names, len(self.node.output))
         except (ValueError, IndexError, ArithmeticError) as error:
@@ -119,6 +120,8 @@ class Translation:
         return self._packed(outputs, {value.node for value in known}, is_whole, converter.in_parts)
 
     def _wanted(self, result: Node | Output | list[Node | Output]) -> list[Output]:
+        if isinstance(result, Node) and len(result.outputs) == len(self.names) == 1:
+            return list(result.outputs)
         made = (
             result.outputs if isinstance(result, Node) else result if isinstance(result, list) else [result]
         )
@@ -150,7 +153,7 @@ class Translation:
         if len(self.inputs) > len(function.input) or len(self.names) > len(function.output):
             raise ValidationError("it has more inputs or outputs than its function")
         opsets = {**self.context.opsets, **ports.opset_versions(function.opset_import)}
-        context = self.context.nested(opsets=opsets, sizes={}, keeps_ops_whole=keeps_ops_whole)
+        context = self.context.nested(self.node, opsets=opsets, sizes={}, keeps_ops_whole=keeps_ops_whole)
         given = [name for name, value in zip(function.input, self.inputs, strict=False) if value is not None]
         wanted = [inner for inner, outer in zip(function.output, self.names, strict=False) if outer]
 
@@ -206,7 +209,7 @@ class Translation:
         if kind in _PLAIN_ATTRIBUTES:
             return getattr(attribute, _PLAIN_ATTRIBUTES[kind])
         if kind in _LIST_ATTRIBUTES:
-            return tuple(getattr(attribute, _LIST_ATTRIBUTES[kind]))
+            return tuple(getattr(attribute, _LIST_ATTRIBUTES[kind])[:])
         match kind:
             case AttributeProto.TENSOR:
                 return self.context.tensors.array(attribute.t)
@@ -217,15 +220,17 @@ class Translation:
             case AttributeProto.STRINGS:
                 return tuple(text.decode(errors="surrogateescape") for text in attribute.strings)
             case AttributeProto.GRAPH:
-                return _Subgraph(attribute.g, self.scope, self.captures)
+                context = self.context.nested(self.node, attribute.name)
+                return _Subgraph(attribute.g, self.scope, context, self.captures)
         raise UnsupportedError(f"the type of the attribute {attribute.name} is not supported")
 
 
 class _Subgraph:
     """The converters' `Subgraph`."""
 
-    def __init__(self, graph: GraphProto, scope: Scope, outer: dict[str, Output]) -> None:
-        self._graph, self._scope, self._outer = graph, scope, outer
+    def __init__(self, graph: GraphProto, scope: Scope, context: Context, outer: dict[str, Output]) -> None:
+        self._graph, self._scope, self._context, self._outer = graph, scope, context, outer
+        self.lost_ranks = context.lost_ranks.setdefault(context.path, set())
         self.captures = list({value: None for value in outer.values() if not _is_copied(value)})
         self.input_ranks = [ports.stored_shape(port.type, {}).rank for port in graph.input]
 
@@ -234,7 +239,7 @@ class _Subgraph:
             raise IrcError(f"its body has {len(self.input_ranks)} inputs, not {len(arguments)}")
         passed = dict(zip(self.captures, captured, strict=True))
         visible = {name: _inside(value, passed.get(value, value)) for name, value in self._outer.items()}
-        scope = self._scope.inner(self._scope.context.nested(), visible)
+        scope = self._scope.inner(self._context, visible)
         for port, argument in zip(self._graph.input, arguments, strict=True):
             scope.define(port.name, argument)
         return scope.convert_graph(self._graph)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from irc import ops
+from irc.core.body import inlined
 from irc.core.element_type import boolean, i64
 from irc.core.errors import IrcError, UnsupportedError, ValidationError
 from irc.core.function import Function
@@ -18,19 +19,20 @@ Step = Callable[[list[Output], Sequence[Output]], list[Output]]
 """A body, as a function of its own inputs and of what it captures."""
 
 
-@converter("If")
-def branch(condition: Output, *, then_branch: Subgraph, else_branch: Subgraph) -> Made:
+@converter("If", in_parts=True)
+def branch(condition: Output, *, then_branch: Subgraph, else_branch: Subgraph) -> Made | list[Output]:
     def body(graph: Subgraph) -> Function:
         return bodies.lenient_body(lambda captured: graph([], captured), list, graph.captures)
 
-    try:
-        return ops.If(condition, then_branch.captures, body(then_branch), body(else_branch))
-    except IrcError:
-        # Work on constants can fail in a branch that a constant condition rules out.
-        if (known := fixed(condition)) is None or known.size != 1:
-            raise
+    captures = then_branch.captures
+    if (known := fixed(condition)) is None or known.size != 1:
+        return ops.If(condition, captures, body(then_branch), body(else_branch))
     taken = body(then_branch if known.item() else else_branch)
-    return ops.If(condition, then_branch.captures, taken, taken.clone())
+    try:
+        both = (taken, body(else_branch)) if known.item() else (body(then_branch), taken)
+        return ops.If(condition, captures, *both)
+    except IrcError:  # Work on constants can fail in a branch that a constant condition rules out.
+        return inlined(taken, captures, keep_names=True)
 
 
 @converter("Loop", in_parts=True)
@@ -54,7 +56,7 @@ def loop(
         trip_count = ops.Constant(0).output()
     elif trip_count.bounds().min < 0:
         trip_count = ops.Maximum(trip_count, 0).output()
-    return _loop(trip_count, condition, initial, body.captures, step)
+    return _loop(trip_count, condition, initial, body.captures, step, body.lost_ranks)
 
 
 def _loop(
@@ -63,6 +65,7 @@ def _loop(
     initial: Sequence[Output],
     captures: Sequence[Output],
     step: Step,
+    lost_ranks: set[int],
 ) -> ops.Loop:
     count = len(initial)
 
@@ -78,23 +81,29 @@ def _loop(
             lambda values: step(values[: 2 + count], values[2 + count :]), own, captures
         )
 
-    # Converters rely on ranks, so a carried value may claim only one that it keeps.
-    ranks, kept = None, [value.rank for value in initial]
-    while ranks != kept:
-        ranks, built = kept, body(kept)
+    # Converters rely on ranks, so a carried value may claim only one that it keeps. A loop around this
+    # one may read it again, and without `lost_ranks` the readings would double with each level.
+    while True:
+        ranks = [None if index in lost_ranks else value.rank for index, value in enumerate(initial)]
+        built = body(ranks)
         if len(built.results) <= count:
             raise IrcError(f"its body has too few outputs for {count} carried values")
-        kept = [
-            rank if rank == result.value.rank else None
-            for rank, result in zip(ranks, built.results[1:], strict=False)
-        ]
+        carried = [result.value for result in built.results[1:]]
+        lost = {index for index, rank in enumerate(ranks) if rank not in (None, carried[index].rank)}
+        if not lost:
+            break
+        lost_ranks |= lost
     return ops.Loop(
         trip_count, np.True_ if condition is None else condition, [*initial, *captures], built, count
     )
 
 
 def scanned(
-    step: Step, states: Sequence[Output], rows: Sequence[Output], captures: Sequence[Output] = ()
+    step: Step,
+    states: Sequence[Output],
+    rows: Sequence[Output],
+    captures: Sequence[Output] = (),
+    lost_ranks: set[int] | None = None,
 ) -> list[Output]:
     """Run `step` on the states and one slice of each of `rows` at a time.
 
@@ -105,7 +114,8 @@ def scanned(
         slices = [ops.Gather(value, own[0], 0).output() for value in captured[: len(rows)]]
         return [own[1], *step([*own[2:], *slices], captured[len(rows) :])]
 
-    return _loop(size(rows[0], 0), None, states, [*rows, *captures], iteration).outputs
+    lost_ranks = set() if lost_ranks is None else lost_ranks
+    return _loop(size(rows[0], 0), None, states, [*rows, *captures], iteration, lost_ranks).outputs
 
 
 @converter("Scan", since=9)
@@ -120,7 +130,9 @@ def scan(
 ) -> Whole:
     count = _state_count(values, num_scan_inputs)
     rows = [moved(v, _at(scan_input_axes, i), 0) for i, v in enumerate(values[count:])]
-    outputs = scanned(body, values[:count], _directed(rows, scan_input_directions), body.captures)
+    outputs = scanned(
+        body, values[:count], _directed(rows, scan_input_directions), body.captures, body.lost_ranks
+    )
     stacks = _directed(outputs[count:], scan_output_directions)
     return Whole([*outputs[:count], *[moved(v, 0, _at(scan_output_axes, i)) for i, v in enumerate(stacks)]])
 
@@ -138,7 +150,7 @@ def scan_of_batches(
     count = _state_count(values, num_scan_inputs)
 
     def one_batch(own: list[Output], captured: Sequence[Output]) -> list[Output]:
-        return scanned(body, own[:count], _directed(own[count:], directions), captured)
+        return scanned(body, own[:count], _directed(own[count:], directions), captured, body.lost_ranks)
 
     return Whole(scanned(one_batch, [], values, body.captures))
 

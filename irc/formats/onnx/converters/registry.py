@@ -36,6 +36,8 @@ class Subgraph(Protocol):
     """The outer values that any subgraph of the node reads."""
     input_ranks: list[int | None]
     """What the graph declares."""
+    lost_ranks: set[int]
+    """The carried values that were found not to keep their rank. It outlasts a reading of the graph."""
 
     def __call__(self, arguments: Sequence[Output], captured: Sequence[Output]) -> list[Output]:
         """The graph's outputs, given its inputs and a value in place of each of `captures`."""

@@ -3,6 +3,7 @@
 import pickle
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,8 +19,13 @@ from irc.core.memory import release_pages
 from irc.core.node import Node, NodeState
 from irc.core.shape import PartialShape
 from irc.core.symint import SymInt
+from irc.core.terminals import Constant
 
 _BLOCK_BYTES = 1 << 24
+_SPELLED_BYTES = 32
+"""An array of no more stands for itself, which is quicker than its digest."""
+
+_dtype_name = lru_cache(maxsize=64)(str)
 
 
 class _Indigestible(Exception):
@@ -58,8 +64,7 @@ class _Encoder(pickle.Pickler):
     def _plain(self, value: Any) -> Any:
         match value:
             case np.ndarray() | np.generic():
-                content = value.tolist() if value.dtype.hasobject else self._digest(np.asarray(value))
-                return str(value.dtype), value.shape, content
+                return self._array(np.asarray(value))
             case ElementType():
                 return value.name
             case Function():
@@ -74,7 +79,16 @@ class _Encoder(pickle.Pickler):
                 return self._once(value, lambda: value.__reduce__()[1])
         raise _Indigestible
 
+    def _array(self, array: Array) -> Any:
+        if array.dtype.hasobject:
+            content = array.tolist()
+        else:
+            content = array.tobytes() if array.nbytes <= _SPELLED_BYTES else self._digest(array)
+        return _dtype_name(array.dtype), array.shape, content
+
     def _shape(self, shape: PartialShape) -> Any:
+        if shape.is_static:
+            return shape.to_shape()
         return self._once(shape, lambda: None if shape.rank is None else shape.dims)
 
     def _once(self, value: Any, describe: Callable[[], Any]) -> Any:
@@ -92,7 +106,8 @@ class _Encoder(pickle.Pickler):
         nodes = [
             (
                 (kinds[type(node)], node.name, node.sources, node.device, node.metadata),
-                (node.attributes, type(node) in foreign and _undeclared_state(node)),
+                self._array(node.value) if type(node) is Constant else node.attributes,
+                type(node) in foreign and _undeclared_state(node),
                 (node.layout, [(place[source.node], source.index) for source in node.inputs]),
                 [place[earlier] for earlier in node.control_inputs],
                 [(v.names, v.element_type.name, self._shape(v.partial_shape)) for v in node.outputs],

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
+from irc.core.declaration import store
 from irc.core.errors import IrcError
 from irc.core.expression import Symbol
 from irc.core.facts import Facts
@@ -16,7 +17,6 @@ from irc.core.terminals import Constant, Parameter, Result
 
 if TYPE_CHECKING:
     from irc.core.evaluator import Schedule
-    from irc.core.function import Function
 
 _LEARNING_ROUNDS = 8
 _MAX_NAMES = 64  # Of one value; a chain of removed nodes would pile them up.
@@ -41,9 +41,11 @@ def post_order(roots: Iterable[Node], skip: Callable[[Node], bool] | None = None
             finished[node] = False
             path.append(node)
             pending.append(None)
-            for value in reversed(node.inputs):
-                pending.append(value.node)
-            pending += node.control_inputs
+            for value in node.inputs[::-1]:
+                if not finished.get(value.node):
+                    pending.append(value.node)
+            if node.control_inputs:
+                pending += node.control_inputs
     return order
 
 
@@ -131,19 +133,20 @@ class Graph:
     def adopt(self, roots: Iterable[Node]) -> list[Node]:
         """Take in the detached nodes that `roots` depend on, and record their uses."""
         added = post_order(roots, skip=lambda node: node.function is self)
-        listed = set(self.parameters) if any(isinstance(node, Parameter) for node in added) else ()
+        listed = None
         for node in added:
             if node.function is not None:
                 raise IrcError(f"{node!r}: it belongs to another Function; clone() that one first")
-            if isinstance(node, Parameter) and node not in listed:
-                raise IrcError(f"{node!r}: it is used but is not among the Function's parameters")
+            if isinstance(node, Parameter):
+                listed = listed or set(self.parameters)
+                if node not in listed:
+                    raise IrcError(f"{node!r}: it is used but is not among the Function's parameters")
         self._own(added)
         return added
 
     def _own(self, nodes: Iterable[Node]) -> None:
-        function = cast("Function", self)
         for node in nodes:
-            node.function = function
+            store(node, "function", self)
             for index, source in enumerate(node.inputs):
                 source.uses[Input(node, index)] = None
             for earlier in node.control_inputs:
@@ -166,7 +169,7 @@ class Graph:
             if node.function is not self or self._is_needed(node):
                 continue
             dead.append(node)
-            node.function = None
+            store(node, "function", None)
             if isinstance(node, Constant):
                 self.dropped_bytes += discard(node.value)
             for index, source in enumerate(node.inputs):
@@ -209,7 +212,8 @@ class Graph:
 
     def _mark_stale(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            node.is_stale = self._has_stale = True
+            store(node, "is_stale", True)
+            self._has_stale = True
 
     def refresh(self, node: Node) -> None:
         """Re-infer one node. Its users become stale if that changed anything."""
@@ -252,7 +256,8 @@ class Graph:
         """Forget all facts and hidden symbols, and validate and infer every node anew."""
         self.facts = Facts()
         for node in self.ordered_ops():
-            node.own_sizes = None
+            if node.own_sizes:
+                node.own_sizes = None
             node.infer()
         self._has_stale = False
         self.learn()

@@ -187,7 +187,7 @@ class Node(Declared, NodeState):
         """The element type that `sources` must share, which must be of one of `kinds`."""
         shared = dynamic
         for source in sources:
-            if source is not None:
+            if source is not None and source.element_type is not shared:
                 merged = shared.merge(source.element_type)
                 if merged is None:
                     raise ElementTypeError(
@@ -241,13 +241,15 @@ class Node(Declared, NodeState):
     def known_ints(self, source: Output) -> list[int] | None:
         """`integers`, where they are all constant."""
         self.common_type(source, kinds=INTEGER)
-        self.check((source.rank or 0) <= 1, f"%{source.label} must be a scalar or a list")
+        if (source.rank or 0) > 1:
+            self.fail(f"%{source.label} must be a scalar or a list")
         return source.ints()
 
     def known_axis(self, source: Output, rank: int | None) -> int | None:
         """The one axis that an input holds, counted from the front, where it and `rank` are known."""
         axes = self.known_ints(source)
-        self.check(axes is None or len(axes) == 1, f"%{source.label} must hold one axis")
+        if axes is not None and len(axes) != 1:
+            self.fail(f"%{source.label} must hold one axis")
         return None if axes is None or rank is None else self.normal_axis(axes[0], rank)
 
     def normal_axis(self, axis: int, rank: int) -> int:

@@ -116,7 +116,7 @@ class Output(Operators):
         if not (self.element_type.is_integral and self.is_small):
             return None
         if self.constant is not None:
-            return symbolic_array([sym(int(x)) for x in self.constant.flat], self.shape)
+            return symbolic_array([sym(int(x)) for x in self.constant.ravel().tolist()], self.shape)
         return symbolic_array([self.bounds()] * math.prod(self.shape), self.shape)
 
     def ints(self) -> list[int] | None:
@@ -125,6 +125,8 @@ class Output(Operators):
 
     def bounds(self) -> SymInt:
         """What holds for every element of an integer or boolean tensor."""
+        if self.constant is not None and self.constant.size == 1:
+            return sym(int(self.constant.item()))
         if self.constant is not None and self.constant.size:
             return SymInt(int(self.constant.min()), int(self.constant.max()))
         if self.tracked is not None and self.tracked.size:

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import SupportsIndex, overload
 
 from irc.core import symint
@@ -74,9 +75,10 @@ class PartialShape:
     rank, from `None` or `"[...]"`.
     """
 
-    __slots__ = ("_dims", "_hash", "is_named", "is_static", "rank")
+    __slots__ = ("_dims", "_hash", "_numbers", "is_named", "is_static", "rank")
     _dims: tuple[Dimension, ...]
-    _hash: int
+    _hash: int | None
+    _numbers: tuple[int, ...] | None
     rank: int | None
 
     def __init__(self, spec: ShapeLike = None) -> None:
@@ -88,9 +90,15 @@ class PartialShape:
             () if spec is None else tuple([n if type(n) is Dimension else dimension(n) for n in spec])
         )
         self.rank = None if spec is None else len(self._dims)
-        self.is_static = spec is not None and all([size.is_static for size in self._dims])
-        self.is_named = all([n.expression is not None and n.min >= 0 for n in self._dims])
+        self._hash = self._numbers = None
+        self.is_static = spec is not None
+        self.is_named = True
         """Whether each size has an expression and cannot be negative, as in the type of a value."""
+        for size in self._dims:
+            if not size.is_static:
+                self.is_static = False
+            if size.expression is None or size.min < 0:
+                self.is_named = False
         if len(self._dims) > MAX_RANK:
             raise IrcError(f"a rank of {self.rank} is past the limit of {MAX_RANK}")
 
@@ -108,7 +116,9 @@ class PartialShape:
     def to_shape(self) -> tuple[int, ...]:
         if not self.is_static:
             raise IrcError(f"the shape {self} is not static")
-        return tuple([int(size.min) for size in self._dims])
+        if self._numbers is None:
+            self._numbers = tuple([int(size.min) for size in self._dims])
+        return self._numbers
 
     @property
     def size(self) -> Dimension:
@@ -152,7 +162,7 @@ class PartialShape:
         if self is other or not other.rank or self._dims[-other.rank :] == other._dims:
             return self
         rank = max(self.rank, other.rank)
-        return _whole(map(symint.broadcast, self.padded(rank), other.padded(rank)))
+        return _broadcast(self.padded(rank), other.padded(rank))
 
     def hull(self, other: PartialShape) -> PartialShape:
         """What is known of a tensor that has one of the two shapes."""
@@ -197,10 +207,9 @@ class PartialShape:
         return isinstance(other, Sequence) and self.rank is not None and self._dims == tuple(other)
 
     def __hash__(self) -> int:
-        known: int | None = getattr(self, "_hash", None)
-        if known is None:
-            known = self._hash = hash(self._dims)
-        return known
+        if self._hash is None:
+            self._hash = hash(self._dims)
+        return self._hash
 
     def __reduce__(self) -> tuple[object, ...]:
         return PartialShape, (None if self.rank is None else self._dims,)
@@ -214,6 +223,11 @@ ShapeLike = PartialShape | str | Iterable[DimensionLike] | None
 
 def as_shape(spec: ShapeLike) -> PartialShape:
     return spec if isinstance(spec, PartialShape) else PartialShape(spec)
+
+
+@lru_cache(maxsize=1 << 12)
+def _broadcast(a: tuple[Dimension, ...], b: tuple[Dimension, ...]) -> PartialShape | None:
+    return _whole(map(symint.broadcast, a, b))
 
 
 def _whole(sizes: Iterable[Dimension | None]) -> PartialShape | None:

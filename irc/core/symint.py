@@ -451,12 +451,19 @@ _BUILDERS: dict[str, Callable[..., SymInt]] = {
 }
 
 
+@_cached
+def _unknown(symbol: Symbol) -> SymInt:
+    return from_expression(Expression.of(symbol))
+
+
 def _rebuild(expression: Expression, values: Mapping[Symbol, SymInt]) -> SymInt:
     def atom_value(atom: Symbol | Apply) -> SymInt:
         if isinstance(atom, Apply):
             return _BUILDERS[atom.kind](*(_rebuild(a, values) for a in atom.arguments))
-        return values[atom] if atom in values else from_expression(Expression.of(atom))
+        return values[atom] if atom in values else _unknown(atom)
 
+    if not expression.symbols and expression.min == expression.max:
+        return sym(int(expression.min))
     if (only := expression.atom) is not None:
         return atom_value(only)
     terms = (product(map(atom_value, m)) * c for m, c in expression.terms.items())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def set_elements(output: Output, elements: Any) -> None:
     """Record exact, unwrapped elements. Where all of them are static the output is a constant."""
     array = np.empty(output.shape, object)
     array[...] = elements
-    items = [wrapped(item, output.element_type) for item in array.flat]
+    items = [wrapped(item, output.element_type) for item in array.ravel().tolist()]
     if all([item.is_static for item in items]):
         numbers = np.array([item.min for item in items], output.element_type.dtype)
         output.constant = numbers.reshape(array.shape)
@@ -104,6 +105,7 @@ def wrapped(value: SymInt, element_type: ElementType) -> SymInt:
     return (value - low) % (high - low + 1) + low
 
 
+@lru_cache(maxsize=1 << 12)
 def _is_size_arithmetic(value: SymInt) -> bool:
     """Sums and products of unbounded sizes with modest factors are taken not to overflow 64 bits."""
     if value.expression is None:
@@ -130,8 +132,10 @@ def _is_modest(expression: Expression) -> bool:
 
 def moved_inputs(node: Node) -> list[bool]:
     """For each input, whether it is one of those that the op only rearranges."""
-    fields = zip(node.input_fields, node.layout, strict=True)
-    return [name in node.moves for name, count in fields for _ in range(count)]
+    moved: list[bool] = []
+    for name, count in zip(node.input_fields, node.layout, strict=True):
+        moved += [name in node.moves] * count
+    return moved
 
 
 def moved_elements(node: Node) -> Any:
@@ -147,9 +151,9 @@ def moved_elements(node: Node) -> Any:
 
 
 def moved_envelope(node: Node) -> SymInt | None:
-    pairs = zip(node.inputs, moved_inputs(node), strict=True)
-    known = [source.bounds() for source, moved in pairs if moved and source.element_type.is_integral]
-    return hull(known) if len(known) == sum(moved_inputs(node)) else None
+    moved = list(compress(node.inputs, moved_inputs(node)))
+    known = [source.bounds() for source in moved if source.element_type.is_integral]
+    return hull(known) if len(known) == len(moved) else None
 
 
 def _listed(result: Any) -> Sequence[Any]:

@@ -124,7 +124,7 @@ def free_names(node: NodeProto) -> list[str]:
     found: dict[str, None] = {}
     for graph in subgraphs(node):
         own = {"", *_defined_names(graph)}
-        used = [name for inner in graph.node for name in (*inner.input, *free_names(inner))]
+        used = [name for inner in graph.node[:] for name in (*inner.input[:], *free_names(inner))]
         used += [port.name for port in graph.output]
         found |= {name: None for name in used if name not in own}
     return list(found)
@@ -134,7 +134,7 @@ def _defined_names(graph: GraphProto) -> Iterator[str]:
     yield from (port.name for port in graph.input)
     yield from (tensor.name for tensor in graph.initializer)
     yield from (sparse.values.name for sparse in graph.sparse_initializer)
-    yield from (name for node in graph.node for name in node.output if name)
+    yield from (name for node in graph.node[:] for name in node.output[:] if name)
 
 
 def _rename(graph: GraphProto, outer: dict[str, str], fresh: Callable[[str], str]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from irc.core.declaration import store
 from irc.core.errors import IrcError
 from irc.core.output import Output
 from irc.core.terminals import Constant
@@ -104,21 +105,23 @@ class Scope:
             self.define(node.output[0], self._constants[key], is_alias=True)
             return None
         try:
-            inputs = [self._value(name) if name else None for name in node.input]
+            # A slice of a repeated field is made in one step, which iterating over it is not.
+            inputs = [self._value(name) if name else None for name in node.input[:]]
             captures = {name: self._value(name) for name in origin.free_names(node)} if node.attribute else {}
         except KeyError as error:
             return error.args[0]
-        names = [name for name in node.output if name]
+        translation = Translation(self, node, inputs, captures)
+        names = list(filter(None, translation.names))
         try:
-            outputs = self._packed_constant(node) or Translation(self, node, inputs, captures).outputs()
+            outputs = self._packed_constant(node) or translation.outputs()
             for name, value in zip(names, outputs, strict=True):
                 self.define(name, value)
         except IrcError as error:
             error.args = (f"{_label(node)}: {_without_anonymous_node(str(error))}",)
             raise
         if outputs and not (last := outputs[0].node).name and outputs[0] not in inputs:
-            last.name = text(node.name)
-            last.provenance = last.name or text(names[0])
+            store(last, "name", text(node.name))
+            store(last, "provenance", last.name or text(names[0]))
             if node.doc_string or node.metadata_props:
                 last.metadata[origin.KEY] = ports.notes(node)
         if key and outputs:

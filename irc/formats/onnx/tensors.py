@@ -51,13 +51,13 @@ class TensorStore:
 
     def constant(self, tensor: TensorProto) -> Output:
         """A Constant, or for a large tensor of 2 or 4 bits an UnpackBits of one."""
-        kind, shape = element_type(tensor.data_type), tuple(tensor.dims)
+        kind, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
         if stays_packed(kind, shape):
             return ops.UnpackBits(self.array(tensor, as_bytes=True), kind, shape).output()
         return ops.Constant(self.array(tensor)).output()
 
     def array(self, tensor: TensorProto, *, as_bytes: bool = False) -> Array:
-        kind, shape = element_type(tensor.data_type), tuple(tensor.dims)
+        kind, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
         if kind is et.dynamic or len(shape) > MAX_RANK or min(shape, default=0) < 0:
             raise IrcError(f'tensor "{tensor.name}" has no valid type and shape')
         count = math.prod(shape)
@@ -112,7 +112,7 @@ class TensorStore:
         """The tensor's raw data; None when its elements are in a typed field."""
         if tensor.data_location == TensorProto.EXTERNAL:
             return self._external(tensor, size)
-        for entry in tensor.external_data:
+        for entry in tensor.external_data[:]:
             if entry.key == model_file.SPAN_KEY and self._data is not None:
                 return self._data[slice(*map(int, entry.value.split(":", 1)))]
         return tensor.raw_data if tensor.HasField("raw_data") else None

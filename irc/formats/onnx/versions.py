@@ -124,7 +124,10 @@ def departs_from(opset: int, op_type: str, attributes: Mapping[str, Any], values
         return True
     if op_type in _TAKES_SINCE and not takes(op_type, values[0].element_type, opset):
         return True
-    return any([TYPE_SINCE.get(value.element_type, 0) > opset for value in values])
+    for value in values:
+        if value.element_type in TYPE_SINCE and TYPE_SINCE[value.element_type] > opset:
+            return True
+    return False
 
 
 def least_ir_version(opset: int) -> int:

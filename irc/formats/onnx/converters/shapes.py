@@ -139,7 +139,7 @@ def slice_by_inputs(
 def _backward_ends(ends: Output, steps: Output) -> Output:
     """To onnxruntime the greatest integer means "to the end" in either direction."""
     stops, strides = fixed(ends), fixed(steps)
-    if strides is not None and (strides >= 0).all():
+    if strides is not None and min(strides.flat, default=0) >= 0:
         return ends
     if stops is not None and not np.isin(stops, _OPEN_ENDS).any():
         return ends

@@ -257,7 +257,7 @@ class Builder:
 
     def _emitted(self, node: Node) -> Sequence[Slot]:
         count = max(len(node.outputs), 1)
-        is_as_read = not self.target.is_converted and isinstance(node, _AS_READ)
+        is_as_read = isinstance(node, _AS_READ) and not self.target.is_converted
         for output in node.outputs:
             if not (is_as_read or self._has(output.element_type)):
                 since = versions.TYPE_SINCE[output.element_type]

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import SupportsIndex, overload
+from typing import Any, SupportsIndex, overload
 
 from irc.core import symint
 from irc.core.errors import IrcError
@@ -213,6 +213,11 @@ class PartialShape:
 
     def __reduce__(self) -> tuple[object, ...]:
         return PartialShape, (None if self.rank is None else self._dims,)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """The first release pickled the slots that it had."""
+        slots = state[1]
+        PartialShape.__init__(self, None if slots["rank"] is None else slots["_dims"])
 
     def __repr__(self) -> str:
         return "[...]" if self.rank is None else f"[{', '.join(map(repr, self._dims))}]"

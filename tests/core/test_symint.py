@@ -1,13 +1,16 @@
 """Symbolic integers against enumeration."""
 
+import base64
 import itertools
 import math
 import operator
+import pickle
 import random
 
 import pytest
 
 import irc
+from irc import PartialShape
 from irc.core import symint
 from irc.core.facts import Facts
 from irc.core.symint import SymInt, sym
@@ -114,3 +117,13 @@ def test_merge_broadcast_and_refine():
     assert shape("[1..3]").merge("[4]") is None and shape("[...]").merge([2]) == shape([2])
     assert shape("[1, 3]").broadcast_merge("[2..4, 1]") == shape("[2..4, 3]")
     assert shape("[2]").refines("[1..4]") and not shape("[1..4]").refines([2])
+
+
+def test_a_shape_that_the_first_release_pickled_opens():
+    stored = (
+        "gASVxAAAAAAAAACMDmlyYy5jb3JlLnNoYXBllIwMUGFydGlhbFNoYXBllJOUKYGUTn2UKIwFX2RpbXOUjA9pcmMuY29yZS5z"
+        "eW1pbnSUjAZTeW1JbnSUk5RLAksCjBNpcmMuY29yZS5leHByZXNzaW9ulIwKRXhwcmVzc2lvbpSTlH2UKUsCc4WUUpSHlFKU"
+        "aAhLA0sDaAt9lClLA3OFlFKUh5RSlIaUjAhpc19uYW1lZJSIjAlpc19zdGF0aWOUiIwEcmFua5RLAnWGlGIu"
+    )
+    shape = pickle.loads(base64.b64decode(stored))
+    assert shape.to_shape() == (2, 3) and shape in {PartialShape([2, 3])}

@@ -14,10 +14,10 @@ from irc.core.output import Output
 from irc.formats.onnx import versions
 from irc.formats.onnx.writer.builder import Builder, Operand
 from irc.formats.onnx.writer.draft import Slot
+from irc.ops.tensor.reshaping import Relabelling
 
 N = TypeVar("N", bound=Node)
 
-_RELABELLING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze)
 _STAND_INS = {i32: i32.range, i64: i64.range, f32: (-(2**24), 2**24), f64: (-(2**53), 2**53)}
 """Types to compute in, and the integers that each holds exactly."""
 
@@ -62,7 +62,7 @@ def reshaped(value: Output, shape: Sequence[int]) -> Output:
         twin = ops.Constant(value.node.value.reshape(shape)).output()
         twin.names = value.names
         return twin
-    while value.partial_shape != tuple(shape) and isinstance(value.node, _RELABELLING):
+    while value.partial_shape != tuple(shape) and isinstance(value.node, Relabelling):
         value = value.node.data
     return value if value.partial_shape == tuple(shape) else ops.Reshape(value, list(shape)).output()
 

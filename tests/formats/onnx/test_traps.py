@@ -97,3 +97,15 @@ def test_the_interpreter_agrees_before_and_after(trap):
     for feed in feeds:
         for version in (original, function):
             assert_same(list(irc.compile(version, backend="interpreter")(feed)), run(model, feed))
+
+
+@each_trap
+def test_the_cpu_backend_agrees(trap):
+    model, feeds = loaded(trap)
+    if header(trap, "run"):
+        with pytest.raises(irc.IrcError):
+            irc.compile(from_proto(model), threads=1)(feeds[0])
+        return
+    compiled = irc.compile(from_proto(model), threads=1)
+    for feed in feeds:
+        assert_same(list(compiled(feed)), run(model, feed))

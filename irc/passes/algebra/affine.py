@@ -8,26 +8,16 @@ from irc import ops
 from irc.core.element_type import Array
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.ops.tensor.binary import Comparison
-from irc.ops.tensor.elementwise import Elementwise
-from irc.ops.tensor.reshaping import Movement
-from irc.passes.algebra.operands import (
-    EPSILON,
-    along,
-    is_modest_scale,
-    is_modest_shift,
-    narrowed,
-    scaled,
-    stored,
-)
+from irc.passes import rounding
+from irc.passes.algebra.operands import along, narrowed, scaled, stored
+from irc.passes.exactness import is_noisy, peak
+from irc.passes.rounding import EPSILON
 from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 STEPS = (ops.Add, ops.Subtract, ops.Multiply, ops.Divide, ops.Negative, ops.BatchNormInference)
 """The ops that can be a `Step`."""
 
-_JUMPS = (ops.Floor, ops.Ceiling, ops.Round, ops.Sign, ops.Mod, ops.FloorMod, ops.Range, Comparison)
 _MAX_TERM_SIZE = 1 << 16
-_LOOKAHEAD = 16
 _ONE = np.ones(())
 
 
@@ -81,39 +71,56 @@ def _terms(node: Node, x: Output) -> tuple[Array | None, Array | None]:
     return -_ONE, None
 
 
-def feeds_a_jump(node: Node) -> bool:
-    """Does a Floor, a comparison or the like soon follow, which makes a rounding error a whole unit?"""
-    pending = [node]
-    for current in pending:
-        for use in current.outputs[0].uses:
-            user = use.node
-            if isinstance(user, _JUMPS) or (
-                isinstance(user, ops.Convert) and not user.destination_type.is_float
-            ):
-                return True
-            if isinstance(user, Elementwise | Movement | ops.Concat) and len(pending) < _LOOKAHEAD:
-                pending.append(user)
-    return False
-
-
-def _composed(steps: list[Step]) -> tuple[Array | None, Array | None] | None:
-    """The terms of `steps`, run first to last; None if merging them would cost more than rounding."""
-    kind = steps[0].x.element_type
+def _composed(steps: list[Step]) -> tuple[Array | None, Array | None] | Decline:
+    """The terms of `steps`, run first to last, unless merging them would add too much error."""
+    x = steps[0].x
     terms = [term for step in steps for term in (step.scale, step.shift) if term is not None]
     if np.prod(np.broadcast_shapes(*(term.shape for term in terms))) > max(term.size for term in terms):
-        return None
+        return Decline("the constants would grow")
     scale = shift = None
     for step in steps:
         if step.scale is not None:
-            if not is_modest_scale(step.scale, kind):
-                return None
+            if not rounding.has_headroom(step.scale, x.element_type):
+                return Decline("a scale is too large")
             scale = step.scale if scale is None else scale * step.scale
             shift = None if shift is None else shift * step.scale
         if step.shift is not None:
-            if not all(term is None or is_modest_shift(term, kind) for term in (shift, step.shift)):
-                return None
+            if shift is not None and rounding.absorbs(shift, step.shift, x):
+                return Decline("a small shift would vanish in a large one")
             shift = step.shift if shift is None else shift + step.shift
-    return scale, shift
+    scales = [step.scale for step in steps if step.scale is not None]
+    if scale is not None and _underflows(scale, scales, x):
+        return Decline("the scale would underflow")
+    rounds_once = shift is None and sum(not rounding.is_exact_scale(s) for s in scales) <= 1
+    if rounds_once and not any(map(_divides, steps)):
+        return scale, shift
+    return rounding.refusal(x, steps[-1].node.output(), greatest_shift(steps)) or (scale, shift)
+
+
+def _divides(step: Step) -> bool:
+    """Is its scale a reciprocal, which would be rounded?"""
+    return isinstance(step.node, ops.Divide) and not rounding.is_exact_scale(np.asarray(step.scale))
+
+
+def _underflows(product: Array, scales: list[Array], x: Output) -> bool:
+    """Do normal numbers multiply to a subnormal one? A dead channel of learned weights may."""
+    least = rounding.LEAST_NORMAL[x.element_type]
+    is_lost = np.abs(product) < least
+    for scale in scales:
+        is_lost = is_lost & (np.abs(scale) >= least)
+    return bool(is_lost.any()) and not is_noisy(x)
+
+
+def greatest_shift(steps: list[Step]) -> float:
+    """The greatest shift that is still to come at any point of `steps`, in the units of their result."""
+    later_scale, to_come, greatest = _ONE, np.zeros(()), 0.0
+    for step in reversed(steps):
+        if step.shift is not None:
+            to_come = to_come + step.shift * later_scale
+            greatest = max(greatest, peak(to_come))
+        if step.scale is not None:
+            later_scale = later_scale * step.scale
+    return greatest
 
 
 def _spelled(steps: list[Step], scale: Array | None, shift: Array | None) -> Output | None:
@@ -152,12 +159,12 @@ def merge_scales_and_shifts(node: Node) -> Replacement:
         x = earlier
     if not chain:
         return None
-    if feeds_a_jump(node):
-        return Decline("the result is rounded or compared")
     for count in range(1, len(chain) + 1):
         steps = [step for link in [node, *chain[:count]][::-1] if (step := as_step(link))]
-        if len(steps) <= count or (terms := _composed(steps)) is None:
-            return Decline("a constant is not finite, is too large, or would grow")
+        if len(steps) <= count:
+            return Decline("a constant is not finite")
+        if isinstance(terms := _composed(steps), Decline):
+            return terms
         if (merged := _spelled(steps, *terms)) is not None:
             return merged
     return Decline("no shorter form keeps the constants in range")

@@ -10,8 +10,11 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.shape import PartialShape
 from irc.ops.tensor.elementwise import Elementwise
-from irc.passes.algebra.affine import feeds_a_jump
-from irc.passes.algebra.operands import EPSILON, broadcasts, is_same, number, rebuilt, rewired
+from irc.ops.tensor.reshaping import Relabelling
+from irc.passes import rounding
+from irc.passes.algebra.operands import broadcasts, is_same, number, rebuilt, rewired
+from irc.passes.exactness import is_mask, peak
+from irc.passes.rounding import EPSILON
 from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 _LIMITERS = (ops.Relu, ops.Clamp, ops.Maximum, ops.Minimum)
@@ -23,7 +26,10 @@ _OPPOSITES: dict[type[Node], type[Node]] = {
     ops.Greater: ops.LessEqual,
     ops.LessEqual: ops.Greater,
 }
+_KEEP_ZEROS = (ops.Negative, ops.Abs, ops.Relu, ops.Tanh, ops.Gelu, ops.Swish, ops.HSwish, ops.Mish, ops.Erf)
+_GATES = (ops.Sigmoid, ops.HardSigmoid, ops.HSigmoid, ops.Tanh, ops.Softmax)
 _MAX_SUNK = 16
+_MAX_MASK_DEPTH = 4
 _RESHAPED = Decline("the operand that would go gives the result its shape")
 
 
@@ -90,23 +96,69 @@ def reciprocal_into_division(node: Node, a: Output, one: Array, b: Output) -> Re
     """a * (1 / b) is a / b."""
     if not a.element_type.is_float or one.size != 1 or one.flat[0] != 1 or one.ndim > (b.rank or 0):
         return Decline("it is not a float reciprocal")
-    return Decline("the result is rounded or compared") if feeds_a_jump(node) else a / b
+    return rounding.refusal(a, node.output()) or a / b
 
 
-@rule(match(ops.Multiply, match(ops.Multiply, "mask", name="inner"), "mask"))
+def _is_zeroed_by(mask: Output, value: Output, depth: int = _MAX_MASK_DEPTH) -> bool:
+    """Is `value` zero or NaN wherever `mask` is zero?"""
+    node = value.node
+    if value is mask or not depth:
+        return value is mask
+    if isinstance(node, ops.Multiply):
+        return any(_is_zeroed_by(mask, factor, depth - 1) for factor in node.inputs)
+    if isinstance(node, ops.Add | ops.Subtract):
+        return all(_is_zeroed_by(mask, term, depth - 1) for term in node.inputs)
+    return isinstance(node, _KEEP_ZEROS) and _is_zeroed_by(mask, node.inputs[0], depth - 1)
+
+
+@rule(match(ops.Multiply, match((ops.Multiply, ops.Add, ops.Subtract, *_KEEP_ZEROS), name="inner"), "mask"))
 def drop_repeated_mask(inner: Node, mask: Output) -> Replacement:
-    """(x * m) * m is x * m where m holds only 0 and 1."""
-    is_mask = isinstance(mask.node, ops.Convert) and mask.node.data.element_type is boolean
-    return inner if is_mask else Decline("the factor is not a converted boolean")
-
-
-@rule(match(ops.Add, "x", match(ops.Multiply, "x", "gate", only_use=True)), changes_rounding=True)
-def factor_out_gated_value(x: Output, gate: Output) -> Replacement:
-    """x + x * g is x * (g + 1), which adds fewer numbers where a small gate in 0..1 stretches over x."""
-    if not isinstance(gate.node, ops.Sigmoid | ops.HardSigmoid | ops.HSigmoid):
+    """A mask of 0 and 1 does nothing to what it has zeroed already, as in (x * m + relu(y * m)) * m."""
+    if not _is_zeroed_by(mask, inner.output()):
         return None
-    is_stretched = gate.rank and x.rank and gate.partial_shape[-1] == 1 and x.partial_shape[-1] != 1
-    return x * (gate + 1) if is_stretched else Decline("the gate is as large as the value")
+    return inner if is_mask(mask) else Decline("the factor may hold other numbers than 0 and 1")
+
+
+_SUM = (ops.Add, ops.Subtract)
+_FIRST, _SECOND = (match(ops.Multiply, "x", factor, only_use=True) for factor in "ab")
+
+
+@rule(
+    either(match(_SUM, _FIRST, _SECOND), match(_SUM, "x", _SECOND), match(ops.Subtract, _FIRST, "x")),
+    changes_rounding=True,
+)
+def factor_out_gated_value(
+    node: Node, x: Output, a: Output | None = None, b: Output | None = None
+) -> Replacement:
+    """x * a + x * b is x * (a + b) for gates a and b. So is x + x * b, where a small b stretches over x."""
+    kind, factors = x.element_type, [factor for factor in (a, b) if factor is not None]
+    if kind not in EPSILON or x.constant is not None:
+        return None
+    if not all(map(_is_gate, factors)):
+        return Decline("a factor may be large, so that terms would cancel or overflow")
+    if len(factors) == 1 and not _is_stretched(factors[0], x):
+        return Decline("the factor is as large as the value")
+    if refusal := rounding.refusal(x, node.output(), 1.0):
+        return refusal
+    one = ops.Constant(1, kind).output()
+    return x * rebuilt(node, [one if a is None else a, one if b is None else b])
+
+
+def _is_gate(factor: Output) -> bool:
+    """Is it known to stay within the slack of its type?"""
+    while factor.constant is None and isinstance(factor.node, Relabelling):
+        factor = factor.node.data
+    limits = np.array([factor.node.min, factor.node.max]) if isinstance(factor.node, ops.Clamp) else None
+    if (known := limits if factor.constant is None else factor.constant) is not None:
+        return peak(known) <= rounding.slack(factor.element_type)
+    return isinstance(factor.node, _GATES) or is_mask(factor)
+
+
+def _is_stretched(factor: Output, x: Output) -> bool:
+    if factor.rank is None or x.rank is None or factor.rank > x.rank:
+        return False
+    pairs = list(zip(factor.partial_shape.padded(x.rank), x.partial_shape, strict=True))
+    return any(own == 1 and size != 1 for own, size in pairs)
 
 
 @rule(match(ops.LogicalNot, match(tuple(_OPPOSITES), "a", "b", name="test", only_use=True)))

@@ -10,6 +10,7 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.ops.nn.convolution import ForwardConvolution
 from irc.passes.algebra.operands import editable, other_input, sole_user, stored
+from irc.passes.exactness import peak
 
 _FILTER_AXES: dict[type[Node], tuple[tuple[int, ...], tuple[int, ...]]] = {
     ops.Convolution: ((1,), (0,)),
@@ -17,7 +18,6 @@ _FILTER_AXES: dict[type[Node], tuple[tuple[int, ...], tuple[int, ...]]] = {
     ops.ConvolutionBackpropData: ((0,), (1,)),
     ops.GroupConvolutionBackpropData: ((0, 1), (0, 2)),
 }
-PRODUCTS: tuple[type[Node], ...] = (ops.MatMul, *_FILTER_AXES)
 MAX_READERS = 64
 """The most products of one value that a rule treats together, so that its cost stays linear."""
 
@@ -47,6 +47,13 @@ class Linear(NamedTuple):
         if self.channel_axis < 0:
             return sums
         return sums.reshape(1, -1, *[1] * (len(self.node.output().partial_shape) - 2))
+
+    def cancelled(self, vector: Array) -> float:
+        """How large the sums of `vector` grow: its `response`, or the typical one for random signs."""
+        with np.errstate(all="ignore"):
+            squared = self._replace(weights=np.square(self.weights.astype(f32.dtype, copy=False)))
+            variances = squared.response(np.square(vector, dtype=np.float64))
+        return peak(np.array([peak(variances) ** 0.5, peak(self.response(vector))]))
 
     @property
     def reads_only_data(self) -> bool:

@@ -6,17 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from irc import ops
-from irc.core.element_type import Array, ElementType, bf16, f16, f32, f64
+from irc.core.element_type import Array, ElementType, f16, f32, f64
 from irc.core.node import Node
 from irc.core.output import Output, Value
+from irc.passes.exactness import peak
+from irc.passes.rounding import LEAST_NORMAL
 
 N = TypeVar("N", bound=Node)
 
-EPSILON = {f16: 2.0**-10, bf16: 2.0**-7, f32: 2.0**-23, f64: 2.0**-52}
-"""The float types in which rules compute, with the gap between 1 and the next number."""
-
-_F16_LEAST_NORMAL = 2.0**-14
-_F32_LEAST_NORMAL = 2.0**-126
 _MAX_COPIED_TENSOR = 256
 _MAX_COPIED_VECTOR = 4096
 
@@ -97,22 +94,6 @@ def along(array: Array, value: Output, axis: int) -> Array | None:
     return np.broadcast_to(aligned.reshape(-1), int(size))
 
 
-def peak(array: Array) -> float:
-    """The greatest magnitude, or NaN if there is one. Nothing is copied."""
-    with np.errstate(all="ignore"):
-        return max(float(array.max()), -float(array.min())) if array.size else 0.0
-
-
-def is_modest_shift(shift: Array, kind: ElementType) -> bool:
-    """Can `shift` be added at another point without swallowing the digits of numbers near 1?"""
-    return bool(peak(shift) <= EPSILON[kind] ** -0.35)
-
-
-def is_modest_scale(scale: Array, kind: ElementType) -> bool:
-    """Can `scale` be applied at another point without a likely overflow?"""
-    return peak(scale) <= (2.0**8 if kind is f16 else 2.0**24)
-
-
 def narrowed(array: Array, kind: ElementType) -> Array | None:
     """`array` in a float type, if it is finite there."""
     with np.errstate(all="ignore"):
@@ -131,7 +112,7 @@ def scaled(array: Array, factor: Array) -> Array | None:
     top = peak(result)
     if kind is f16:
         return result if np.isfinite(top) and not _fades(array, factor, len(shape)) else None
-    has_faded = top < _F32_LEAST_NORMAL and factor.any() and array.any()
+    has_faded = top < LEAST_NORMAL.get(kind, 0) and factor.any() and array.any()
     return result if np.isfinite(top) and not has_faded else None
 
 
@@ -140,4 +121,4 @@ def _fades(array: Array, factor: Array, rank: int) -> bool:
     array, factor = padded(array, rank), padded(factor, rank)
     shared = tuple(axis for axis in range(rank) if factor.shape[axis] == 1)
     tops = np.abs(array).max(shared, keepdims=True, initial=0) * np.abs(factor)
-    return bool(((tops > 0) & (tops < _F16_LEAST_NORMAL) & (np.abs(factor) < 1)).any())
+    return bool(((tops > 0) & (tops < LEAST_NORMAL[f16]) & (np.abs(factor) < 1)).any())

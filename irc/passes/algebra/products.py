@@ -6,24 +6,15 @@ from irc import ops
 from irc.core.element_type import Array
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.passes import rounding
 from irc.passes.algebra.affine import STEPS, as_step, stepped
-from irc.passes.algebra.linear import MAX_READERS, PRODUCTS, Linear, as_linear, bias_after
-from irc.passes.algebra.operands import (
-    along,
-    editable,
-    is_modest_scale,
-    is_modest_shift,
-    narrowed,
-    peak,
-    rebuilt,
-    rewired,
-    scaled,
-    stored,
-)
+from irc.passes.algebra.linear import MAX_READERS, Linear, as_linear, bias_after
+from irc.passes.algebra.operands import along, editable, narrowed, rebuilt, rewired, scaled, stored
+from irc.passes.exactness import PRODUCTS, is_noisy, peak
 from irc.rewrite import Decline, Replacement, const, match, rule
 
 _MAX_MERGED_WEIGHTS = 1 << 20
-_MAX_BIAS_TO_SCALE = 8
+_RECTIFIERS = (ops.Relu, ops.PRelu, ops.Gelu, ops.Swish, ops.HSwish, ops.Mish)
 
 
 def _readers(node: Node) -> list[Linear]:
@@ -43,17 +34,36 @@ def _folded(linear: Linear, x: Output, scale: Array | None, shift: Array | None)
     """The product of `x * scale + shift` as a product of `x`."""
     kind, weights, bias = x.element_type, linear.node.inputs[1], None
     if shift is not None:
-        vector = along(shift, x, linear.channel_axis) if is_modest_shift(shift, kind) else None
+        vector = along(shift, x, linear.channel_axis)
         if vector is None or (bias := narrowed(linear.response(vector), kind)) is None:
             return None
     if scale is not None:
-        vector = along(scale, x, linear.channel_axis) if is_modest_scale(scale, kind) else None
+        fits = rounding.has_headroom(scale, kind, both_ways=True)
+        vector = along(scale, x, linear.channel_axis) if fits else None
         array = None if vector is None else scaled(linear.weights, linear.spread(vector, linear.input_axes))
         if array is None:
             return None
         weights = ops.Constant(array).output()
     product = rebuilt(linear.node, [x, weights, *linear.node.inputs[2:]]).output()
     return product if bias is None else product + bias
+
+
+def _refusal(readers: list[Linear], x: Output, scale: Array | None, shift: Array | None) -> Decline | None:
+    """Why the products of `x * scale + shift` must not take the scale in, or cancel the shift."""
+    if shift is None and (scale is None or rounding.is_exact_scale(scale)):
+        return None
+    # The only exact value of a rectifier is 0, against which no shift cancels.
+    source = x.node.inputs[0] if isinstance(x.node, _RECTIFIERS) else x
+    for linear in readers:
+        if scale is not None and (refusal := rounding.weights_refusal(linear.weights, scale)):
+            return refusal
+        vector = None if shift is None else along(shift, x, linear.channel_axis)
+        cancelled = 0.0 if vector is None else linear.cancelled(vector)
+        result = linear.node.output()
+        # Without a shift the error is a rounding of the product's own terms.
+        if refusal := rounding.refusal(source if cancelled else result, result, cancelled):
+            return refusal
+    return None
 
 
 def _all_folded(readers: list[Linear], x: Output, scale: Array | None, shift: Array | None) -> Replacement:
@@ -74,7 +84,8 @@ def input_step_into_weights(source: Node) -> Replacement:
         return Decline("it has other readers than products with unshared weights, or is not finite")
     if step.shift is not None and not all(map(_takes_a_shift, readers)):
         return Decline("the shift would miss the padding, or would cost a node of its own")
-    return _all_folded(readers, step.x, step.scale, step.shift)
+    refusal = _refusal(readers, step.x, step.scale, step.shift)
+    return refusal or _all_folded(readers, step.x, step.scale, step.shift)
 
 
 @rule(match(PRODUCTS, match((ops.Add, ops.Subtract), name="source")), changes_rounding=True)
@@ -89,29 +100,46 @@ def input_scale_past_shift(source: Node) -> Replacement:
         return None
     with np.errstate(all="ignore"):
         shift = second.shift / first.scale
-    if not is_modest_shift(shift, x.element_type):
+    if not rounding.has_headroom(shift, x.element_type):
         return Decline("the scale is too near 0")
+    if refusal := _refusal(readers, first.x, first.scale, np.array(peak(second.shift))):
+        return refusal
     return _all_folded(readers, first.x + np.asarray(shift, x.element_type.dtype), first.scale, None)
+
+
+def _own_shift(node: Node) -> int | None:
+    """The input of a node that is a constant which it adds last."""
+    if isinstance(node, ops.Add):
+        return next((index for index in (1, 0) if node.inputs[index].constant is not None), None)
+    return 2 if len(node.inputs) > 2 else None
 
 
 @rule(
     match(
-        ops.Add, match(ops.LayerNormalization, name="norm"), match(ops.Add, "y", const("bias"), only_use=True)
+        ops.Add,
+        match((ops.LayerNormalization, ops.Add), name="branch"),
+        match(ops.Add, match(ops.MatMul, name="product"), const("bias"), only_use=True),
     ),
     changes_rounding=True,
 )
-def bias_into_residual(node: Node, norm: ops.LayerNormalization, y: Output, bias: Array) -> Replacement:
-    """In y + b + h, a LayerNormalization h can add b, if the products that also read h take it back."""
-    h, gamma, beta = norm.output(), stored(norm.scale), None if norm.bias is None else editable(norm.bias)
-    if gamma is None or beta is None or h.element_type.bitwidth < 32 or not 1 < len(h.uses) <= MAX_READERS:
+def bias_into_residual(node: Node, branch: Node, product: ops.MatMul, bias: Array) -> Replacement:
+    """In x @ w + b + h, an h that ends in a shift can add b, if the products that read h take it back."""
+    h, y, index = branch.output(), product.output(), _own_shift(branch)
+    shift = None if index is None else editable(branch.inputs[index])
+    if index is None or shift is None or h.element_type.name not in ("f32", "f64"):
         return None
-    readers = [linear for user, index in h.uses if index == 0 and (linear := as_linear(user))]
-    biased = [r for r in readers if r.channel_axis < 0 and _takes_a_shift(r) and r.node is not y.node]
-    if len(biased) != len(h.uses) - 1:
-        return Decline("the normalization has other readers than products with biases of their own")
-    if bias.shape != beta.shape or not peak(bias) <= _MAX_BIAS_TO_SCALE * peak(gamma):
-        return Decline("the bias has another shape, or would swallow digits of the normalized values")
-    shifted = rewired(norm, 2, beta + bias)
+    others = [use for use in h.uses if use.node is not node] if len(h.uses) <= MAX_READERS else None
+    readers = [linear for user, port in others or () if port == 0 and (linear := as_linear(user))]
+    biased = [r for r in readers if r.channel_axis < 0 and _takes_a_shift(r) and r.node is not product]
+    if others is None or len(biased) != len(others) or node.inputs[0] is node.inputs[1]:
+        return Decline("the other branch has other readers than products with biases of their own")
+    if bias.shape != shift.shape or not (is_noisy(h) and is_noisy(y)):
+        return Decline("the bias has another shape, or a branch may be exact")
+    if not peak(bias) <= rounding.slack(h.element_type) or rounding.absorbs(bias, shift, y):
+        return Decline("the bias would swallow digits of the other branch")
+    if refusal := rounding.noise_refusal(node.output(), peak(bias)) or _refusal(readers, h, None, bias):
+        return refusal
+    shifted = rewired(branch, index, shift + bias)
     edits = _all_folded(readers, shifted, None, -bias)
     return {node.output(): y + shifted, **edits} if isinstance(edits, dict) else edits
 
@@ -133,6 +161,8 @@ def merge_products(node: Node, x: Output) -> Replacement:
     first, second = as_linear(inner.node), as_linear(node)
     if not first or not second or not _is_pointwise(second) or x.element_type.name not in ("f32", "f64"):
         return Decline("the weights are shared or not f32 or f64, or the second product is not pointwise")
+    if not is_noisy(inner):
+        return Decline("the first product may be exact, as a difference of two inputs is")
     [middle], [source] = first.output_axes, second.input_axes
     mixer = np.moveaxis(second.weights, source, 1).reshape(-1, first.weights.shape[middle])
     size = first.weights.size // mixer.shape[1] * len(mixer)
@@ -142,8 +172,10 @@ def merge_products(node: Node, x: Output) -> Replacement:
         weights = np.moveaxis(np.tensordot(mixer, first.weights, (1, middle)), 0, middle)
     vector = along(step.shift, inner, first.channel_axis) if step and step.shift is not None else None
     bias = None if vector is None else narrowed(second.response(vector), x.element_type)
-    if not np.isfinite(weights).all() or (step and bias is None):
-        return Decline("the weights are not finite, or the bias varies along another axis")
+    if not rounding.LEAST_NORMAL[x.element_type] <= peak(weights) < np.inf or (step and bias is None):
+        return Decline("the weights overflow or underflow, or the bias varies along another axis")
+    if refusal := rounding.refusal(inner, node.output(), 0.0 if vector is None else second.cancelled(vector)):
+        return refusal
     product = rewired(inner.node, 1, np.ascontiguousarray(weights))
     return product if bias is None else product + bias
 

@@ -11,15 +11,13 @@ from irc.core.output import Output
 from irc.core.shape import PartialShape
 from irc.ops.tensor.joining import SplitBase
 from irc.ops.tensor.reshaping import Relabelling
-from irc.passes.algebra.affine import as_step, feeds_a_jump, stepped
+from irc.passes import rounding
+from irc.passes.algebra.affine import STEPS, as_step, greatest_shift, stepped
 from irc.passes.algebra.linear import as_linear
 from irc.passes.algebra.operands import (
-    EPSILON,
     along,
     editable,
     fitted,
-    is_modest_scale,
-    is_modest_shift,
     narrowed,
     number,
     padded,
@@ -28,6 +26,8 @@ from irc.passes.algebra.operands import (
     scaled,
     stored,
 )
+from irc.passes.exactness import PRODUCTS, is_noisy, peak
+from irc.passes.rounding import EPSILON, has_headroom
 from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 _MAX_VISITS = 24
@@ -43,6 +43,8 @@ class Absorber:
 
     def __init__(self) -> None:
         self.edits: dict[Output, Output] = {}
+        self._path: list[tuple[Output, Array]] = []
+        """The values that now carry the factor, from upstream on, each with the factor in its layout."""
         self._visits = 0
 
     def times(self, value: Output, factor: Array) -> Output | None:
@@ -50,7 +52,7 @@ class Absorber:
         if value.constant is not None:
             array = editable(value)
             # A huge constant may be there to overflow.
-            if array is None or not is_modest_scale(array, value.element_type):
+            if array is None or not has_headroom(peak(array), value.element_type):
                 return None
             product = scaled(array, factor)
             return None if product is None else ops.Constant(product).output()
@@ -59,7 +61,36 @@ class Absorber:
             return None
         if isinstance(value.node, SplitBase):
             return self._split(value, aligned)
-        return self._through(value.node, aligned) if len(value.node.outputs) == 1 else None
+        new = self._through(value.node, aligned) if len(value.node.outputs) == 1 else None
+        if new is not None:
+            self._path.append((value, aligned))
+        return new
+
+    def refusal(self, result: Output, factor: Array, cancelled: float = 0.0) -> Decline | None:
+        """Why the factor must stay where it is, given what else the rule cancels in `result`."""
+        if not cancelled and factor.min() < 0 and rounding.shows_sign_of_zero(result):
+            return Decline("the sign of a zero would become that of an infinity")
+        if not self._path or (rounding.is_exact_scale(factor) and not cancelled):
+            return None
+        origin = self._path[0][0]
+        for value, aligned in self._path:
+            node = value.node
+            constants = [source.constant for source in node.inputs[:2] if source.constant is not None]
+            if isinstance(node, ops.Add | ops.Subtract):
+                cancelled = max(cancelled, peak(constants[0] * aligned))
+            elif isinstance(node, ops.BatchNormInference) and (step := as_step(node)):
+                cancelled = max(cancelled, greatest_shift([step]) * peak(aligned))
+            elif isinstance(node, PRODUCTS) and constants:
+                if refusal := rounding.weights_refusal(constants[0], factor):
+                    return refusal
+            elif isinstance(node, PRODUCTS) and not (is_noisy(origin) or rounding.is_exact_scale(factor)):
+                return Decline("the terms of a product of two variables may cancel exactly")
+        return rounding.refusal(origin, result, cancelled)
+
+    @property
+    def only_moves(self) -> bool:
+        """Is the value just elements of the constant that took the factor, as an embedding's are?"""
+        return all(value.node.moves for value, _ in self._path)
 
     def _input(self, node: Node, index: int, factor: Array | None) -> Output | None:
         """`node` with one input scaled."""
@@ -79,10 +110,13 @@ class Absorber:
 
     def _either(self, node: Node, factors: list[Array | None]) -> Output | None:
         """A product with one operand scaled. In a narrow float only a constant one, which cannot overflow."""
-        is_wide = node.output().element_type.bitwidth >= 32
+        kind = node.output().element_type
+        is_wide = kind.bitwidth >= 32
         for index in sorted(range(len(factors)), key=lambda index: node.inputs[index].constant is None):
-            may_scale = is_wide or node.inputs[index].constant is not None
-            if may_scale and (new := self._input(node, index, factors[index])) is not None:
+            factor = factors[index]
+            may_move = is_wide and factor is not None and has_headroom(factor, kind, both_ways=True)
+            may_scale = may_move or node.inputs[index].constant is not None
+            if may_scale and (new := self._input(node, index, factor)) is not None:
                 return new
         return None
 
@@ -106,6 +140,8 @@ class Absorber:
                 return self._inputs(node, list(range(1, len(node.inputs))), along(factor, value, -1))
             case ops.Negative():
                 return self._input(node, 0, factor)
+            case ops.PRelu() if value.element_type.bitwidth < 32 and peak(factor) > 1:
+                return None  # What the slope brings back into range would overflow first.
             case ops.Relu() | ops.PRelu():
                 return self._input(node, 0, factor if (factor > 0).all() else None)
             case ops.Transpose() if node.permutation is not None:
@@ -180,16 +216,17 @@ def scale_into_weights(node: Node) -> Replacement:
     if (x := stepped(node)) is None or len(x.uses) > 1:
         return None
     step = as_step(node)
-    if step is None or step.scale is None or not is_modest_scale(step.scale, x.element_type):
+    if step is None or step.scale is None or not has_headroom(step.scale, x.element_type):
         return Decline("a constant is not finite or is too large")
-    if feeds_a_jump(node):
-        return Decline("the result is rounded or compared")
     shift = None if step.shift is None else narrowed(step.shift, x.element_type)
     if step.shift is not None and (shift is None or not _takes_a_bias(x)):
         return Decline("the shift would cost a node of its own")
     absorber = Absorber()
     if (new := absorber.times(x, step.scale)) is None:
         return Decline("no unshared constant upstream can take the scale and stay in range")
+    is_exact = isinstance(node, ops.Multiply) and absorber.only_moves
+    if not is_exact and (refusal := absorber.refusal(node.output(), step.scale, greatest_shift([step]))):
+        return refusal
     if shift is not None:
         new = new + (shift[None] if shift.ndim > 1 else shift)
     return {node.output(): new, **absorber.edits}
@@ -212,31 +249,50 @@ def attention_scale_into_weights(node: ops.ScaledDotProductAttention) -> Replace
     for index in (0, 1):
         absorber, inputs = Absorber(), list(node.inputs)
         if (new := absorber.times(inputs[index], np.array(scale))) is not None:
+            if refusal := absorber.refusal(inputs[index], np.array(scale)):
+                return refusal
             inputs[index], inputs[-1] = new, ops.Constant(1.0, new.element_type).output()
             return {node.output(): rebuilt(node, inputs).output(), **absorber.edits}
     return Decline("no unshared constant upstream can take the scale and stay in range")
 
 
-@rule(
-    match(
-        ops.Add,
-        match(ops.HardSigmoid, match(ops.Add, only_use=True), name="gate", only_use=True),
-        const("shift"),
-    ),
-    changes_rounding=True,
-)
-def shifted_gate_into_weights(gate: ops.HardSigmoid, shift: Array) -> Replacement:
-    """HardSigmoid(x @ w + b) + c is a Clamp to c..c + 1 of a product with other weights."""
-    x, alpha, beta = gate.data, number(gate.alpha), number(gate.beta)
-    if alpha is None or beta is None or shift.shape or x.element_type not in EPSILON:
+def _as_clamp(gate: Node) -> tuple[float, float, float, float] | None:
+    """The slope, the offset and the limits with which a gate is a Clamp of its scaled and shifted input."""
+    if isinstance(gate, ops.Clamp):
+        return 1.0, 0.0, gate.min, gate.max
+    slope, offset = (1 / 6, 0.5) if isinstance(gate, ops.HSigmoid) else map(number, gate.inputs[1:])
+    return None if slope is None or offset is None else (slope, offset, 0.0, 1.0)
+
+
+_GATE = match((ops.Clamp, ops.HardSigmoid, ops.HSigmoid), "x", name="gate", only_use=True)
+
+
+@rule(either(match(STEPS, _GATE), match(ops.Subtract, const(), _GATE)), changes_rounding=True)
+def shifted_gate_into_weights(node: Node, gate: Node, x: Output) -> Replacement:
+    """A Clamp or a hard sigmoid of a product, then scaled or shifted, is a Clamp with other weights."""
+    if stepped(node) is None or len(x.uses) > 1 or not is_noisy(x):
         return None
-    low, absorber = float(shift), Absorber()
-    if not is_modest_shift(np.array([alpha, beta, low]), x.element_type):
-        return Decline("a constant is too large")
-    new = absorber.times(x, np.array(alpha))
-    if new is None or absorber.edits:
+    if (step := as_step(node)) is None or (line := _as_clamp(gate)) is None:
+        return None
+    if any(term is not None and term.ndim for term in (step.scale, step.shift)):
+        return Decline("the limits would differ from element to element")
+    scale, shift = (
+        neutral if term is None else float(term) for term, neutral in ((step.scale, 1), (step.shift, 0))
+    )
+    slope, offset, *limits = line
+    slope, offset, kind = slope * scale, offset * scale + shift, x.element_type
+    if not slope or not has_headroom(np.array([slope, scale]), kind, both_ways=True):
+        return Decline("the scale is 0, or is too large or too small")
+    if offset and not isinstance(x.node, ops.Add):
+        return Decline("there is no bias to take the shift")
+    absorber = Absorber()
+    if (new := x if slope == 1 else absorber.times(x, np.array(slope))) is None or absorber.edits:
         return Decline("no unshared constant upstream can take the slope")
-    return ops.Clamp(new + (beta + low), low, low + 1)
+    result = node.output()
+    if refusal := absorber.refusal(result, np.array(slope)) or rounding.refusal(x, result, abs(offset)):
+        return refusal
+    low, high = sorted(limit * scale + shift for limit in limits)
+    return ops.Clamp(new + offset if offset else new, low, high)
 
 
 RULES = [scale_into_weights, attention_scale_into_weights, shifted_gate_into_weights]

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from irc import ops
 from irc.core.node import Node
 from irc.core.output import Output, Value
-from irc.passes.algebra.affine import feeds_a_jump
-from irc.passes.algebra.operands import is_modest_scale, is_modest_shift, sole_user
+from irc.passes import rounding
+from irc.passes.algebra.operands import sole_user
 from irc.passes.fusion.polynomial import (
     ARITHMETIC,
     FUSED_TYPES,
@@ -63,7 +61,7 @@ def fuse_gelu(node: Node, inner: Node) -> Replacement:
         return Decline("the argument has other coefficients")
     if (end := _ending(gate, {monomial(x): 0.5, monomial(x, gate): 0.5})) is None:
         return Decline("the result is not used only in x / 2 * (1 + result)")
-    return {end: ops.Gelu(x, approximation_mode="erf" if is_exact else "tanh")}
+    return rounding.noise_refusal(end) or {end: ops.Gelu(x, approximation_mode="erf" if is_exact else "tanh")}
 
 
 @rule(match(ops.Sigmoid, "argument"), changes_rounding=True)
@@ -73,18 +71,20 @@ def fuse_swish(node: Node, argument: Output) -> Replacement:
         return None
     x, [beta], gate = found[0], found[1].values(), node.output()
     end = _ending(gate, {monomial(x, gate): 1.0})
-    if end is None or not is_modest_scale(np.array(beta), x.element_type):
-        return Decline("the result is not used only in x * result, or beta is too large")
-    return {end: ops.Swish(x, None if beta == 1 else beta)}
+    if end is None:
+        return Decline("the result is not used only in x * result")
+    return rounding.noise_refusal(end) or {end: ops.Swish(x, None if beta == 1 else beta)}
 
 
 @rule(
     match(ops.Multiply, "x", match(ops.Tanh, match(ops.SoftPlus, "x", only_use=True), only_use=True)),
     changes_rounding=True,
 )
-def fuse_mish(x: Output) -> Replacement:
+def fuse_mish(node: Node, x: Output) -> Replacement:
     """x * tanh(softplus(x))."""
-    return ops.Mish(x) if x.element_type in FUSED_TYPES else Decline("the type is not one that is fused")
+    if x.element_type not in FUSED_TYPES:
+        return Decline("the type is not one that is fused")
+    return rounding.noise_refusal(node.output()) or ops.Mish(x)
 
 
 def _is_sixth_and_half(alpha: float | None, beta: float | None, x: Output) -> bool:
@@ -100,17 +100,17 @@ def fuse_hard_gate(node: ops.Clamp, argument: Output) -> Replacement:
     if terms.keys() != {monomial(x), ONE}:
         return Decline("the argument is not a * x + b")
     alpha, beta, kind = terms[monomial(x)] / node.max, terms[ONE] / node.max, x.element_type
-    if not (is_modest_scale(np.array(alpha), kind) and is_modest_shift(np.array(beta), kind)) or feeds_a_jump(
-        node
-    ):
-        return Decline("a constant is too large, or the result is rounded or compared")
+    if not rounding.has_headroom(alpha, kind, both_ways=True):
+        return Decline("the slope is too large or too small")
+    if refusal := rounding.refusal(x, gate, abs(beta)):
+        return refusal
     is_standard = _is_sixth_and_half(alpha, beta, x)
     ends = [(value, after) for value, after in _after(gate) if after.keys() == {monomial(x, gate)}]
     if is_standard and ends:
         factors = {value: after[monomial(x, gate)] for value, after in ends}
         end = next((value for value in factors if is_rounded(factors[value], 1 / node.max, kind)), None)
         rest = factors[ends[0][0]] * node.max
-        if end is not None or is_modest_scale(np.array(rest), kind):
+        if end is not None or rounding.has_headroom(rest, kind):
             return {ends[0][0]: ops.HSwish(x) * rest} if end is None else {end: ops.HSwish(x)}
     if (end := gate if node.max == 1 else _ending(gate, {monomial(gate): 1 / node.max})) is None:
         return Decline("the result is not divided by the upper limit")
@@ -122,7 +122,7 @@ def fuse_hard_gate(node: ops.Clamp, argument: Output) -> Replacement:
     match(ops.Multiply, "x", match((ops.HSigmoid, ops.HardSigmoid), "x", name="gate", only_use=True)),
     changes_rounding=True,
 )
-def fuse_hard_swish(x: Output, gate: Node) -> Replacement:
+def fuse_hard_swish(node: Node, x: Output, gate: Node) -> Replacement:
     """x * HSigmoid(x)."""
     if x.element_type not in FUSED_TYPES:
         return Decline("the type is not one that is fused")
@@ -130,7 +130,7 @@ def fuse_hard_swish(x: Output, gate: Node) -> Replacement:
         scalar(gate.alpha, x), scalar(gate.beta, x), x
     ):
         return Decline("the HardSigmoid is not x / 6 + 1 / 2")
-    return ops.HSwish(x)
+    return rounding.refusal(x, node.output()) or ops.HSwish(x)
 
 
 RULES = [fuse_gelu, fuse_swish, fuse_mish, fuse_hard_gate, fuse_hard_swish]

@@ -6,9 +6,8 @@ from irc.core.output import Output
 from irc.passes.algebra.operands import number, other_input, rebuilt
 from irc.passes.algebra.transposes import last_two_swapped, transposed
 from irc.passes.fusion.polynomial import FUSED_TYPES, scalar
+from irc.passes.rounding import has_headroom, noise_refusal
 from irc.rewrite import Decline, Replacement, const, either, match, rule
-
-_SCALE_RANGE = (2.0**-14, 2.0**14)
 
 
 def _unscaled(value: Output) -> tuple[Output, float]:
@@ -19,10 +18,6 @@ def _unscaled(value: Output) -> tuple[Output, float]:
             if (factor := scalar(other_input(node, x), x)) is not None and factor > 0:
                 return x, factor if node.is_commutative else 1 / factor
     return value, 1.0
-
-
-def _is_modest(scale: float) -> bool:
-    return _SCALE_RANGE[0] <= scale <= _SCALE_RANGE[1]
 
 
 def _readings(scores: Output) -> list[tuple[Output, Output | None]]:
@@ -63,13 +58,15 @@ def fuse_attention(
             not isinstance(product, ops.MatMul)
             or len(raw.uses) > 1
             or product.transpose_a
-            or not _is_modest(scale)
+            or not has_headroom(scale, raw.element_type, both_ways=True)
         ):
             continue
         if value.element_type not in FUSED_TYPES or min(x.rank or 0 for x in (*product.inputs, value)) < 3:
             return Decline("an operand has no batch axis, or the type is f64")
         if product.b.constant is not None or (mask is not None and not _is_within(mask, raw, value)):
             return Decline("the keys are weights, or the mask may be larger than the scores")
+        if refusal := noise_refusal(node.output()):
+            return refusal
         key = (
             product.b if product.transpose_b else transposed(product.b, last_two_swapped(product.b.rank or 0))
         )
@@ -98,7 +95,8 @@ def attention_takes_scale(node: ops.ScaledDotProductAttention) -> Replacement:
         x, factor = _unscaled(inputs[index] if swap is None else swap.inputs[0])
         if factor == 1 or len(inputs[index].uses) > 1:
             continue
-        if x.element_type.bitwidth < 32 or not _is_modest(scale * factor):
+        fits = all(has_headroom(moved, x.element_type, both_ways=True) for moved in (factor, scale * factor))
+        if x.element_type.bitwidth < 32 or not fits:
             return Decline("without the scale the product could overflow")
         inputs[index] = x if swap is None else rebuilt(swap, [x, swap.inputs[1]]).output()
         inputs[-1] = ops.Constant(scale * factor, x.element_type).output()

@@ -8,6 +8,7 @@ from irc.core.output import Output
 from irc.core.symint import product
 from irc.passes.algebra.operands import other_input, rebuilt, sole_user, stored
 from irc.passes.fusion.polynomial import FUSED_TYPES, scalar
+from irc.passes.rounding import noise_refusal
 from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 Normalization = ops.LayerNormalization | ops.RMSNormalization
@@ -92,6 +93,8 @@ def fuse_normalization(node: Node, x: Output, root: Node) -> Replacement:
     square, axes, epsilon = found
     if (axis := _first_axis(axes, x)) is None:
         return Decline("the axes are not the last ones, have a dynamic size, or the type is f64")
+    if refusal := noise_refusal(node.output()):
+        return refusal
     source = _uncentred(x, axes) if all(use.node in (node, square) for use in x.uses) else None
     if source is None:
         return _plain(ops.RMSNormalization, x, axis, epsilon)
@@ -117,7 +120,7 @@ _MEAN = match(ops.ReduceMean, "x", name="mean")
     changes_rounding=True,
 )
 def fuse_factored_normalization(
-    x: Output, mean: ops.ReduceMean, factor: Node, shift: ops.Subtract
+    node: Node, x: Output, mean: ops.ReduceMean, factor: Node, shift: ops.Subtract
 ) -> Replacement:
     """TensorFlow's x * f + (beta - mean * f), where f is gamma / sqrt(variance + epsilon)."""
     choices = [factor.inputs, factor.inputs[::-1]] if isinstance(factor, ops.Multiply) else []
@@ -128,7 +131,8 @@ def fuse_factored_normalization(
             centred = square.inputs[0]
             is_direct = isinstance(square, ops.SquaredDifference) and {*square.inputs} == {x, mean.output()}
             if is_direct or (_is_square(square, centred) and _uncentred(centred, found[1]) is x):
-                return _plain(ops.LayerNormalization, x, axis, found[2]) * gamma + shift.a
+                plain = _plain(ops.LayerNormalization, x, axis, found[2])
+                return noise_refusal(node.output()) or plain * gamma + shift.a
     return Decline("the factor is not gamma over the standard deviation along the last axes")
 
 

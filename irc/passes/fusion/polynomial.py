@@ -7,7 +7,8 @@ from irc import ops
 from irc.core.element_type import ElementType, bf16, f16, f32
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.passes.algebra.operands import EPSILON, number
+from irc.passes.algebra.operands import number
+from irc.passes.rounding import EPSILON, has_headroom
 
 Monomial = frozenset[tuple[Output, int]]
 Polynomial = dict[Monomial, float]
@@ -44,7 +45,11 @@ def expanded(value: Output, depth: int = _MAX_DEPTH) -> Polynomial:
         depth > 0 and isinstance(value.node, ARITHMETIC) and (depth == _MAX_DEPTH or len(value.uses) == 1)
     )
     terms = _combined(value.node, depth - 1) if is_open else None
-    return {monomial(value): 1.0} if terms is None or len(terms) > _MAX_TERMS else terms
+    if terms is None or len(terms) > _MAX_TERMS:
+        return {monomial(value): 1.0}
+    # A step that may overflow or underflow is not undone by a later one.
+    is_tame = all(has_headroom(factor, value.element_type, both_ways=True) for factor in terms.values())
+    return terms if is_tame else {monomial(value): 1.0}
 
 
 def _combined(node: Node, depth: int) -> Polynomial | None:
@@ -62,8 +67,9 @@ def _combined(node: Node, depth: int) -> Polynomial | None:
             return _product(a, {ONE: 1 / b[ONE]})
         case ops.Power():
             return _product(a, a) if right == 2 else _product(a, _product(a, a)) if right == 3 else None
-    sign = 1 if isinstance(node, ops.Add) else -1
-    return {term: a.get(term, 0) + sign * b.get(term, 0) for term in a | b}
+    if a.keys() & b.keys():  # Like terms could cancel, or one could vanish in the other.
+        return None
+    return a | (b if isinstance(node, ops.Add) else _product(b, {ONE: -1.0}))
 
 
 def _product(a: Polynomial, b: Polynomial) -> Polynomial:

@@ -6,13 +6,12 @@ from irc import ops
 from irc.core.element_type import Array, ElementType, boolean
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.ops.tensor.reshaping import Movement, Relabelling
+from irc.ops.tensor.reshaping import Relabelling
+from irc.passes.rounding import shows_sign_of_zero
 from irc.rewrite import Decline, Replacement, const, either, match, rule
 
 _MANTISSA_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
 _WIDER_FLOATS = {"bf16": ("f32", "f64"), "f16": ("f32", "f64"), "f32": ("f64",)}
-_KEEP_ZEROS = (Movement, ops.Concat, ops.Convert, ops.Negative, ops.Multiply, ops.Divide, ops.Sqrt)
-_LOOKAHEAD = 16
 
 
 def unless_broadcast(x: Output, node: Node) -> Replacement:
@@ -86,23 +85,9 @@ def drop_plus_float_zero(x: Output, zero: Array, node: Node) -> Replacement:
     """x + 0.0 only rounds -0.0 to 0.0."""
     if not _all_equal(zero, 0):
         return None
-    if _feeds_a_pole(node):
+    if shows_sign_of_zero(node.output()):
         return Decline("the sign of a zero would become that of an infinity")
     return unless_broadcast(x, node)
-
-
-def _feeds_a_pole(node: Node) -> bool:
-    """Does the result soon become a divisor, or the base of a power that may be negative?"""
-    pending = [node]
-    for current in pending:
-        for user, index in current.outputs[0].uses:
-            if isinstance(user, ops.Divide) and index == 1:
-                return True
-            if isinstance(user, ops.Power) and (user.b.constant is None or (user.b.constant < 0).any()):
-                return True
-            if isinstance(user, _KEEP_ZEROS) and len(pending) < _LOOKAHEAD:
-                pending.append(user)
-    return False
 
 
 @rule(match((ops.Floor, ops.Ceiling, ops.Round), "x"))

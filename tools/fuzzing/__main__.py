@@ -1,11 +1,12 @@
 """The command: check many random graphs, print a tally, and save a small reproducer of each failure."""
 
 import argparse
+import gc
 from pathlib import Path
 
 import irc
 from tools.fuzzing.campaign import Tally, failures
-from tools.fuzzing.checks import CHECKS
+from tools.fuzzing.checks import CHECKS, USUAL
 
 
 def _check(spec: str) -> tuple[str, int]:
@@ -23,13 +24,14 @@ def main() -> int:
         "--checks",
         nargs="+",
         type=_check,
-        default=[(name, 1) for name in CHECKS],
+        default=[(name, 1) for name in USUAL],
         metavar="NAME[/N]",
-        help=f"of {', '.join(CHECKS)}; with /N, on every Nth graph (default: all, on every graph)",
+        help=f"of {', '.join(CHECKS)}; with /N, on every Nth graph (default: all but the last)",
     )
     parser.add_argument("--output", type=Path, default=Path("build/fuzzing"), help="where reproducers go")
     options = parser.parse_args()
 
+    gc.set_threshold(100_000)  # Every graph is a cycle; collect those of several seeds at once.
     tally, failed = Tally(), set()
     for failure in failures(range(options.seed, options.seed + options.count), dict(options.checks), tally):
         print(failure, flush=True)
@@ -38,7 +40,7 @@ def main() -> int:
             irc.save(small, options.output / f"{failure.seed}-{failure.check}.irc")
         failed.add(failure.seed)
     for (check, outcome), count in sorted(tally.items()):
-        print(f"{check:12} {count:6} {outcome}")
+        print(f"{check:16} {count:6} {outcome}")
     print(f"{len(failed)} of {options.count} graphs failed" + f"; see {options.output}" * bool(failed))
     return int(bool(failed))
 

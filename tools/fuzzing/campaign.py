@@ -1,21 +1,24 @@
 """Runs checks on a range of seeds, keeps the tally, and reduces what fails."""
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+
+import attrs
 
 from irc import Function
 from irc.debug.inputs import Feed
 from irc.debug.reduce import reduce
-from tools.fuzzing.checks import CHECKS, Skip, Trial
+from tools.fuzzing.checks import CHECKS
 from tools.fuzzing.generator import Case, generate
+from tools.fuzzing.trial import Skip, Trial
 
 Tally = Counter[tuple[str, str]]
 """Graphs by check and outcome."""
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class Failure:
     seed: int
     check: str
@@ -27,18 +30,22 @@ class Failure:
     def reduced(self) -> Function | None:
         """A small graph that fails alike, whose inputs default to the values that show it."""
         case = generate(self.seed)
-        for feed in [*case.feeds, case.extreme or {}]:
-
-            def fails(function: Function, given: Feed, is_extreme: bool = feed is case.extreme) -> bool:
-                part = (
-                    Case(self.seed, function, [], given) if is_extreme else Case(self.seed, function, [given])
-                )
-                return type(_error(self.check, Trial(part))) is type(self.error)
-
+        for feed in [*case.feeds, *case.special, case.extreme or {}]:
             with contextlib.suppress(Exception):  # A broken irc may also break the reducer.
+                fails = functools.partial(self._fails, case, feed)
                 if fails(case.function, feed):
                     return reduce(case.function, feed, fails)
         return None
+
+    def _fails(self, case: Case, origin: Feed, function: Function, feed: Feed) -> bool:
+        """`feed` is judged as `origin`, the feed of the whole case from which it comes."""
+        if origin is case.extreme:
+            part = Case(self.seed, function, extreme=feed)
+        elif any(origin is special for special in case.special):
+            part = Case(self.seed, function, special=[feed])
+        else:
+            part = Case(self.seed, function, [feed])
+        return type(_error(self.check, Trial(part))) is type(self.error)
 
 
 def _error(check: str, trial: Trial) -> Exception | None:

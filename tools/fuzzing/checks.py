@@ -1,107 +1,28 @@
 """What must hold for every graph. A check raises Fault, or Skip if it does not apply."""
 
-import contextlib
+import copy
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 import irc
-from irc import Function, IrcError, Node, UnsupportedError, ops
-from irc.core.element_type import Array
-from irc.core.evaluator import evaluate
-from irc.debug.compare import difference
+from irc import Function, Node, ops
 from irc.debug.inputs import Feed
 from irc.debug.verify import all_nodes
 from irc.formats import text
 from irc.formats.onnx.reader import from_proto
-from irc.formats.onnx.writer import to_model
+from irc.ops.nn.pooling import Pooling
 from irc.ops.tensor.reshaping import SqueezeV0
 from irc.passes import FixedPoint, Manager, pipeline
 from irc.passes.manager import Step
 from irc.passes.shapes import RuleOutEmpty
-from tools.fuzzing import inference, peer
-from tools.fuzzing.conditioning import TOLERANCE
-from tools.fuzzing.generator import Case
+from tools.fuzzing import inference, openvino_runtime, peer
+from tools.fuzzing.conditioning import is_long
+from tools.fuzzing.trial import Fault, Skip, Trial, interpreted, refusal_skips
 
-Run = Callable[[Feed], Sequence[Array]]
-
-_OPSETS = (11, 13, 17, 18, 21)
 _SUMMING = (ops.MatMul, ops.Convolution, ops.GroupConvolution, ops.ConvolutionBackpropData, ops.Softmax,
             ops.LogSoftmax, ops.AvgPool, ops.MVN, ops.ReduceProd, ops.ReduceSum, ops.ReduceMean, ops.ReduceL1,
             ops.ReduceL2)  # fmt: skip
-
-
-class Fault(Exception):
-    """irc is wrong."""
-
-
-class Skip(Exception):
-    """The check cannot be made, for the given reason."""
-
-
-def _interpreted(function: Function) -> Run:
-    return lambda feed: evaluate(function, [feed[parameter.name] for parameter in function.parameters])
-
-
-class Trial:
-    """A case, with what several checks need of it."""
-
-    def __init__(self, case: Case) -> None:
-        self.case, self.function = case, case.function
-        self.opset = _OPSETS[case.seed % len(_OPSETS)]
-        self.expected = [(feed, _interpreted(case.function)(feed)) for feed in case.feeds]
-
-    @cached_property
-    def extremes(self) -> list[tuple[Feed, Sequence[Array]]]:
-        with contextlib.suppress(IrcError):
-            if self.case.extreme is not None:
-                return [(self.case.extreme, _interpreted(self.function)(self.case.extreme))]
-        return []
-
-    @cached_property
-    def optimized(self) -> Function:
-        function = self.function.clone()
-        irc.optimize(function, 2)
-        return function
-
-    @cached_property
-    def subject(self) -> Function:
-        """What formats are given: now the graph as generated, now what the optimizer makes of it."""
-        return self.optimized if self.case.seed // 30 % 2 else self.function
-
-    @cached_property
-    def model(self) -> Any:
-        with _refusal_skips():
-            return to_model(self.subject, opset=self.opset)
-
-    def agrees(self, run: Run, what: str = "", *, exactly: bool = False) -> None:
-        for feed, expected in self.expected + self.extremes if exactly else self.expected:
-            if fault := _difference(run(feed), expected, exactly):
-                shapes = ", ".join(f"{name}{list(array.shape)}" for name, array in feed.items())
-                raise Fault(f"{what}{fault}, on {shapes}")
-
-
-def _difference(got: Sequence[Array], expected: Sequence[Array], exactly: bool) -> str | None:
-    for index, (a, b) in enumerate(zip(got, expected, strict=True)):
-        if (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes():
-            continue
-        if fault := difference([a], [b], 0 if exactly else TOLERANCE.get(b.dtype.name, 0), [f"y{index}"]):
-            return fault
-        if exactly and ((np.signbit(a) != np.signbit(b)) & (b == 0)).any():
-            return f"output y{index} has a zero of the other sign"
-    return None
-
-
-@contextlib.contextmanager
-def _refusal_skips() -> Iterator[None]:
-    try:
-        yield
-    except UnsupportedError as error:
-        raise Skip("the format cannot hold it") from error
 
 
 def _inference_holds(function: Function, feeds: Sequence[Feed]) -> None:
@@ -111,20 +32,21 @@ def _inference_holds(function: Function, feeds: Sequence[Feed]) -> None:
 
 
 def check_inference(trial: Trial) -> None:
-    _inference_holds(trial.function, [feed for feed, _ in trial.expected + trial.extremes])
+    _inference_holds(trial.function, [feed for feed, _ in trial.expected])
 
 
 def check_level_1(trial: Trial) -> None:
     """Bit for bit, but for the order of a kernel's sums, which numpy chooses by the layout in memory."""
     function = trial.function.clone()
-    irc.optimize(function, 1)
+    if not irc.optimize(function, 1).rewrites:
+        return
     nodes = all_nodes(trial.function)
     sums = any(isinstance(node, _SUMMING) and node.outputs[0].element_type.is_float for node in nodes)
-    trial.agrees(_interpreted(function), exactly=not sums)
+    (trial.agrees if sums else trial.agrees_exactly)(interpreted(function))
 
 
 def check_level_2(trial: Trial) -> None:
-    trial.agrees(_interpreted(trial.optimized))
+    trial.agrees(interpreted(trial.optimized))
     _inference_holds(trial.optimized, trial.case.feeds[-1:])
 
 
@@ -143,7 +65,7 @@ def check_passes(trial: Trial) -> None:
     function = upgraded.clone()
     for step in _flattened(pipeline()):
         if rewrites := Manager([step]).run(function).rewrites:
-            trial.agrees(_interpreted(function), f"after {', '.join(rewrites)}, ")
+            trial.agrees(interpreted(function), f"after {', '.join(rewrites)}, ")
             function = upgraded.clone()
 
 
@@ -155,7 +77,9 @@ def _flattened(steps: Sequence[Step]) -> Iterator[Step]:
 def check_reshape(trial: Trial) -> None:
     """The graph with its inputs declared as exactly one feed's shapes, or with less than it knew."""
     function, choice = trial.function.clone(), trial.case.seed // 6 % 4
-    feeds = trial.case.feeds if choice == 3 else trial.case.feeds[-choice:][:1]
+    ordinary = trial.samples[: len(trial.case.feeds)]
+    chosen = ordinary if choice == 3 else ordinary[-choice:][:1]
+    feeds = [sample.feed for sample in chosen]
     if choice == 3 and any(map(_depends_on_declared_shapes, all_nodes(function))):
         raise Skip("an op's meaning depends on what is known of a shape")
     for feed in feeds[:1]:
@@ -163,7 +87,7 @@ def check_reshape(trial: Trial) -> None:
         function.reshape(vague if choice == 3 else {name: array.shape for name, array in feed.items()})
     _inference_holds(function, feeds)
     irc.optimize(function)
-    Trial(Case(trial.case.seed, trial.function, feeds)).agrees(_interpreted(function))
+    trial.agrees(interpreted(function), on=chosen)
 
 
 def _depends_on_declared_shapes(node: Node) -> bool:
@@ -175,34 +99,61 @@ def _depends_on_declared_shapes(node: Node) -> bool:
 def check_text(trial: Trial) -> None:
     written = text.to_text(trial.subject, lossless=True)
     function = text.parse(written)
-    trial.agrees(_interpreted(function), exactly=trial.subject is trial.function)
+    (trial.agrees_exactly if trial.subject is trial.function else trial.agrees)(interpreted(function))
 
 
 def check_onnx(trial: Trial) -> None:
     function = from_proto(trial.model)
-    trial.agrees(_interpreted(function), f"at opset {trial.opset}, ")
-    if trial.subject is trial.function:  # The reader spells things in ways of its own.
-        irc.optimize(function)
-        trial.agrees(_interpreted(function), f"optimized after opset {trial.opset}, ")
+    trial.agrees(interpreted(function), f"at opset {trial.opset}, ")
+    # The reader spells things in ways of its own.
+    if trial.subject is trial.function and irc.optimize(function).rewrites:
+        trial.agrees(interpreted(function), f"optimized after opset {trial.opset}, ")
 
 
 def check_onnxruntime(trial: Trial) -> None:
     products = [node for node in all_nodes(trial.subject) if isinstance(node, irc.ops.Einsum)]
     if any(value.partial_shape[0].min == 0 for node in products for value in node.inputs):
         raise Skip("onnxruntime's Einsum dies of a division by zero on an empty batch")
-    try:
-        session = peer.session(trial.model)
-    except peer.Lacking as error:
-        raise Skip(str(error)) from error
-    trial.agrees(session, f"at opset {trial.opset}, ")
+    _skip_long_sums(trial)
+    trial.agrees_roughly(peer.session(trial.model), f"at opset {trial.opset}, ")
+
+
+def _skip_long_sums(trial: Trial) -> None:
+    if any(map(is_long, trial.function.ordered_ops())):
+        raise Skip("the peer's long sums drift")
+
+
+def check_names(trial: Trial) -> None:
+    """An ONNX file that gives one name to all of an input's open sizes, though they differ."""
+    model, is_placeholder = copy.deepcopy(trial.model), trial.case.seed % 2
+    ports = [(port.name, port.type.tensor_type.shape.dim) for port in model.graph.input]
+    opened = {name: [dim for dim in dims if not dim.HasField("dim_value")] for name, dims in ports}
+    if not any(len(dims) > 1 for dims in opened.values()):
+        raise Skip("no input has two open sizes")
+    for name, dims in opened.items():
+        for dim in dims:
+            dim.dim_param = "None" if is_placeholder else f"{name}_size"
+    del model.metadata_props[:]
+    function = from_proto(model)
+    if is_placeholder:  # A real name is one that passes may rely on.
+        irc.optimize(function)
+    trial.agrees(irc.compile(function, "interpreter"))
 
 
 def check_openvino(trial: Trial) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.xml")
-        with _refusal_skips():
+        with refusal_skips():
             irc.save(trial.subject, path)
-        trial.agrees(_interpreted(irc.load(path)))
+        trial.agrees(interpreted(irc.load(path)))
+
+
+def check_openvino_runtime(trial: Trial) -> None:
+    _skip_long_sums(trial)
+    pools = [node for node in all_nodes(trial.subject) if isinstance(node, Pooling) and node.inputs[0].rank]
+    if any(node.inputs[0].partial_shape[0].max == 0 for node in pools):
+        raise Skip("OpenVINO refuses to pool a batch that is always empty")
+    openvino_runtime.check(trial)
 
 
 def check_cpu(trial: Trial) -> None:
@@ -219,6 +170,10 @@ CHECKS: dict[str, Callable[[Trial], None]] = {
     "text": check_text,
     "onnx": check_onnx,
     "onnxruntime": check_onnxruntime,
+    "names": check_names,
     "openvino": check_openvino,
     "cpu": check_cpu,
+    "openvino-runtime": check_openvino_runtime,
 }
+USUAL = [name for name in CHECKS if name != "openvino-runtime"]
+"""The checks that are made unless others are asked for."""

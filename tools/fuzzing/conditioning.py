@@ -9,17 +9,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from irc import Node, ops
+from irc import Function, IrcError, Node, ops
 from irc.core.element_type import Array
+from irc.core.evaluator import evaluate
+from irc.debug.budget import Meter, Work
+from irc.debug.inputs import Feed
+from irc.debug.shaking import counts_exactly, running_with
 from irc.ops.nn.sliding import Sliding
 from irc.ops.tensor.growing import PadBase
 
 TOLERANCE = {"float16": 5e-2, "float32": 2e-4, "float64": 1e-6}
 """What rounding may do to a tensor, as a share of its largest magnitude."""
 
+LONG = 1 << 17
+"""The terms of a long sum."""
+
 _ERROR = {"float16": 5e-4, "float32": 1e-7, "float64": 1e-9}
 _MARGIN = 12
 _MAX_ELEMENTS = 2000
+_SPECIAL_LIMIT = Work(5000, 40 * LONG, 4 * LONG)
 
 _EXACT = (
     ops.Abs, ops.Negative, ops.Relu, ops.Clamp, ops.Maximum, ops.Minimum, ops.Select, ops.ReduceMax,
@@ -53,7 +61,7 @@ def run(node: Node, inputs: Sequence[Sample], noise: np.random.Generator, *, on_
     """The node's results. Arithmetic on sizes, which is not `on_data`, must be exact everywhere."""
     arrays = [sample.plain for sample in inputs]
     plain = shaken = node.run(arrays)
-    require(all(array.size <= _MAX_ELEMENTS and array.ndim <= 6 for array in plain))
+    require(is_long(node) or all(array.size <= _MAX_ELEMENTS and array.ndim <= 6 for array in plain))
     require(_is_defined(node, arrays, plain[0]))
     if any(sample.shaken is not sample.plain for sample in inputs):
         shaken = node.run([sample.shaken for sample in inputs])
@@ -62,12 +70,36 @@ def run(node: Node, inputs: Sequence[Sample], noise: np.random.Generator, *, on_
                 far = [s.plain if s.shaken is s.plain else _amplified(s, factor) for s in inputs]
                 pairs = zip(plain, node.run(far), strict=True)
                 require(all(a.shape == b.shape and _is_near(a, b, 4 * _MARGIN) for a, b in pairs))
-    if not (node.moves or isinstance(node, _EXACT) or (isinstance(node, _CORRECTLY_ROUNDED) and not on_data)):
+    is_exact = node.moves or isinstance(node, _EXACT) or counts_exactly(node, [s.shaken for s in inputs])
+    if not (is_exact or (isinstance(node, _CORRECTLY_ROUNDED) and not on_data)):
         terms = [] if isinstance(node, ops.Multiply | ops.Divide) else arrays
         shaken = [shake(array, noise, terms) for array in shaken]
     samples = [Sample(a, b if a.dtype.kind == "f" else a) for a, b in zip(plain, shaken, strict=True)]
     require(all(a.shape == b.shape and _is_near(a, b) for a, b in zip(plain, shaken, strict=True)))
     return samples
+
+
+def is_long(node: Node) -> bool:
+    """Does it give the terms of a long sum? No other value may be so large."""
+    return isinstance(node, ops.Broadcast) and node.inputs[1].ints() == [LONG, 2]
+
+
+def is_defined_on(function: Function, feed: Feed) -> bool:
+    """Does the graph run on a feed that it was not made for, with small and specified results?"""
+    meter = Meter(_SPECIAL_LIMIT)
+
+    def checked(node: Node, inputs: list[Array]) -> list[Array]:
+        meter.admit(node, inputs)
+        meter.count(results := node.run(inputs))
+        require(_is_defined(node, inputs, results[0]))
+        return results
+
+    try:
+        with running_with(checked):
+            evaluate(function, [feed[parameter.name] for parameter in function.parameters])
+    except (Misfit, IrcError):
+        return False
+    return True
 
 
 def shake(array: Array, noise: np.random.Generator, terms: Sequence[Array] = ()) -> Array:

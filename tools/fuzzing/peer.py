@@ -1,18 +1,12 @@
 """onnxruntime as an oracle."""
 
 import os
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from irc.core.element_type import Array
-from irc.debug.inputs import Feed
+from tools.fuzzing.trial import Run, Skip
 
 
-class Lacking(Exception):
-    """onnxruntime has no kernel for an op and type."""
-
-
-def session(model: Any) -> Callable[[Feed], Sequence[Array]]:
+def session(model: Any) -> Run:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime  # type: ignore[import-untyped]
 
@@ -22,5 +16,5 @@ def session(model: Any) -> Callable[[Feed], Sequence[Array]]:
     try:
         loaded = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
-        raise Lacking("onnxruntime lacks a kernel") from error
+        raise Skip("onnxruntime lacks a kernel") from error
     return lambda feed: loaded.run(None, feed)

@@ -1,46 +1,21 @@
 """An intermediate representation and optimizing compiler for neural networks."""
 
-from irc import ops, passes, rewrite
-from irc.backends import Executable, Outputs, compile
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from irc._system.forks import holding_off_forks as _holding_off_forks
+from irc.backends import Executable, Outputs, compile, load_compiled
 from irc.core import VERSION as _VERSION
-from irc.core.builder import OperationBuilder
-from irc.core.composite import Composite
-from irc.core.declaration import AttributeVisitor
-from irc.core.element_type import (
-    ElementType,
-    bf16,
-    boolean,
-    dynamic,
-    f16,
-    f32,
-    f64,
-    i4,
-    i8,
-    i16,
-    i32,
-    i64,
-    string,
-    u4,
-    u8,
-    u16,
-    u32,
-    u64,
-)
 from irc.core.errors import IrcError, UnsupportedError, ValidationError
-from irc.core.fields import Aux, In, InList, OptionalIn, optional
-from irc.core.function import Function
-from irc.core.host_tensor import HostTensor
-from irc.core.node import Node
-from irc.core.output import Input, Output
-from irc.core.registry import op
-from irc.core.shape import PartialShape
-from irc.core.symint import Dimension
-from irc.formats import load, save
-from irc.ops.opsets import opset
-from irc.passes import optimize
+
+if _TYPE_CHECKING:
+    from irc import ops, passes, rewrite
+    from irc._api import *  # noqa: F403
+    from irc.passes import optimize
 
 __version__ = _VERSION
 
+# ruff: noqa: F405
 __all__ = [
     "AttributeVisitor",
     "Aux",
@@ -75,6 +50,7 @@ __all__ = [
     "i32",
     "i64",
     "load",
+    "load_compiled",
     "op",
     "ops",
     "opset",
@@ -90,3 +66,24 @@ __all__ = [
     "u32",
     "u64",
 ]
+
+
+_PACKAGES = ("formats", "ops", "passes", "reference", "rewrite")
+
+if not _TYPE_CHECKING:
+
+    @_holding_off_forks()
+    def __getattr__(name: str) -> object:
+        """The graph is imported when it is first needed, so that a saved program starts without it."""
+        if name not in (*__all__, *_PACKAGES):
+            raise AttributeError(f"module 'irc' has no attribute {name!r}")
+        home = _importlib.import_module("irc._api")
+        if name in _PACKAGES:
+            return _importlib.import_module(f"irc.{name}")
+        globals()[name] = found = getattr(
+            _importlib.import_module("irc.passes") if name == "optimize" else home, name
+        )
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -8,7 +8,7 @@ import onnx
 from onnx.backend import base
 
 from irc import backends
-from irc.backends.executable import refuse_missing_ops
+from irc.backends.demands import refuse_missing_ops
 from irc.core.errors import IrcError, UnsupportedError
 from irc.formats.onnx.reader import from_proto
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
-import irc.backends.cpu
 import irc.formats.onnx.emitters
 from irc import ops
+from irc.backends.cpu.lowering.control import ARRAY_RULES
 from irc.backends.cpu.lowering.lowerer import RULES
 from irc.core.registry import find_op, registered_ops
 from irc.formats.onnx.writer.builder import has_emitter
@@ -48,7 +48,7 @@ def _support(kind: type[irc.Node]) -> str:
     direct = {
         "ONNX": has_emitter(kind) or kind in _STRUCTURE,
         "OpenVINO": kind.in_opsets,
-        "CPU": kind in RULES or kind in (*_STRUCTURE, ops.If, ops.Loop),
+        "CPU": kind in RULES or kind in (*_STRUCTURE, *ARRAY_RULES),
     }
     words = {
         name: "direct"

@@ -1,15 +1,24 @@
-"""Ways to run a Function."""
+"""Ways to run a Function: the `interpreter`, and native code for the `cpu`.
 
-from typing import Any, Literal
+`executable` has what a caller sees of both, and `demands` what a Function asks of its feeds.
+"""
 
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any, Literal
+
+from irc._system.forks import holding_off_forks
 from irc.backends.executable import Executable, Outputs
-from irc.backends.interpreter import Interpreter
 from irc.core.errors import IrcError, expect, unknown_name
-from irc.core.function import Function
 
-__all__ = ["Executable", "Outputs", "compile"]
+if TYPE_CHECKING:
+    from irc.core.function import Function
+
+__all__ = ["Executable", "Outputs", "compile", "load_compiled"]
 
 
+@holding_off_forks()
 def compile(
     function: Function,
     backend: Literal["cpu", "interpreter"] = "cpu",
@@ -21,13 +30,25 @@ def compile(
 
     "cpu" optimizes a copy and generates native code; "interpreter" runs exactly the given graph.
     """
+    from irc.core.function import Function
+
     expect(function, Function, "the first argument of compile")
     if backend == "cpu":
-        from irc.backends.cpu import CpuExecutable
+        from irc.backends.cpu.executable import CpuExecutable
 
         return CpuExecutable(function, threads=threads, **options)
     if backend != "interpreter":
         raise unknown_name("backend", backend, ["cpu", "interpreter"])
     if options:
         raise IrcError(f"the interpreter has no option {next(iter(options))}")
+    from irc.backends.interpreter import Interpreter
+
     return Interpreter(function)
+
+
+@holding_off_forks()
+def load_compiled(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
+    """Open a `.ircx` file. It holds machine code, so trust it as you would a library."""
+    from irc.backends.cpu.runtime.saved import SavedModel
+
+    return SavedModel(path, threads)

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from irc.backends.executable import Executable, Feed, Outputs, refuse_missing_ops
+from irc.backends.demands import ShapeDemands, refuse_missing_ops
+from irc.backends.executable import Executable, Feed, Outputs
 from irc.core.backing import check_mappings, mappings_of
 from irc.core.element_type import Array
 from irc.core.evaluator import VARIABLES, Runner, evaluate
@@ -21,13 +22,13 @@ class Interpreter(Executable):
         super().__init__(function)
         if needs_kernels:
             refuse_missing_ops(function)
-        self._function = function.clone()
+        self._function, self._demands = function.clone(), ShapeDemands(function)
         self._mappings = mappings_of(function)
         self._variables: dict[str, Array] = {}
 
     def __call__(self, feed: Feed = (), runner: Runner | None = None) -> Outputs:
         arrays = self._arrays(feed)
-        fits = self._check_shapes([array.shape for array in arrays])
+        fits = self._demands.check([array.shape for array in arrays])
         check_mappings(self._mappings)
         token = VARIABLES.set(self._variables)
         try:

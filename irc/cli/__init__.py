@@ -1,1 +1,1 @@
-"""The commands irc-opt and irc-run."""
+"""The commands irc-opt, irc-run and irc-compile."""

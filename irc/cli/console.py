@@ -5,14 +5,11 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 from irc.cli.plugins import blaming_plugins
 from irc.core.errors import IrcError
-
-_PROGRESS_DELAY = 1.0
 
 
 def run_command(
@@ -55,20 +52,3 @@ def _print(text: object, stream: TextIO | None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if not isinstance(error, BrokenPipeError):
             raise IrcError(f"cannot print: {error.strerror}") from None
-
-
-@contextmanager
-def progress(label: str, total: int | None = None) -> Iterator[Callable[[str], None]]:
-    """Gives a function to call after each step. A bar appears on a terminal, if the work is long."""
-    if sys.stderr is None or not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc=label, total=total, unit=" steps", delay=_PROGRESS_DELAY, leave=False) as bar:
-
-        def advance(step: str) -> None:
-            bar.set_postfix_str(step, refresh=False)
-            bar.update()
-
-        yield advance

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import irc
+from irc._system.terminal import progress
 from irc.cli.common import amount, check_side_file, load_model, new_parser
-from irc.cli.console import note, progress, run_command, show
+from irc.cli.console import note, run_command, show
 from irc.cli.plugins import load_plugins
 from irc.core.errors import IrcError, located, unknown_name
 from irc.core.function import Function

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import irc
+from irc._system.terminal import progress
 from irc.cli.common import load_feed
-from irc.cli.console import note, progress
+from irc.cli.console import note
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.debug.inputs import Feed

@@ -1,6 +1,6 @@
 """Runs nodes with their reference kernels, freeing each value after its last use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextvars import ContextVar
 
 from irc.core.element_type import Array
@@ -13,7 +13,7 @@ from irc.core.terminals import Parameter, Result
 Runner = Callable[[Node, list[Array]], list[Array]]
 """Runs one node. Pass one to observe or time a run."""
 
-VARIABLES: ContextVar[dict[str, Array]] = ContextVar("variables")
+VARIABLES: ContextVar[MutableMapping[str, Array]] = ContextVar("variables")
 """The state that ReadValue and Assign work on. A backend sets it for the length of a call."""
 
 RUNNER: ContextVar[Runner | None] = ContextVar("runner", default=None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from irc.core.errors import IrcError, expect, unknown_name
@@ -26,6 +28,13 @@ class TypeInfo(NamedTuple):
 _CLASSES: dict[str, dict[int, type[Node]]] = {}
 
 
+@cache
+def _all_classes() -> dict[str, dict[int, type[Node]]]:
+    """The ops' own package may not have been imported yet, as when a Function comes from a pickle."""
+    importlib.import_module("irc.ops")
+    return _CLASSES
+
+
 def op(name: str, version: int = 0) -> Callable[[NodeClass], NodeClass]:
     """Register a Node subclass, so that builders, readers and opsets find it."""
     expect(name, str, "the argument of op", 'a name, as in @irc.op("Blend")')
@@ -45,7 +54,7 @@ def op(name: str, version: int = 0) -> Callable[[NodeClass], NodeClass]:
 
 def find_op(name: str, version: int | None = None) -> type[Node]:
     """The class of an op; by default its newest version."""
-    if name not in _CLASSES:
+    if name not in _all_classes():
         raise unknown_name("op", name, _CLASSES)
     versions = _CLASSES[name]
     if version is not None and version not in versions:
@@ -60,9 +69,9 @@ def build(op_name: str, /, *arguments: Any, **attributes: Any) -> Node:
 
 def registered_ops() -> Iterator[type[Node]]:
     """All classes, ordered by name and version."""
-    for name in sorted(_CLASSES):
+    for name in sorted(_all_classes()):
         yield from (kind for _, kind in sorted(_CLASSES[name].items()))
 
 
 def op_versions(name: str) -> list[int]:
-    return sorted(_CLASSES.get(name, ()))
+    return sorted(_all_classes().get(name, ()))

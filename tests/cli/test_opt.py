@@ -98,7 +98,7 @@ def test_verify_on_the_users_inputs(irc_opt, model):
 
 def test_a_terminal_shows_progress(irc_opt, model, monkeypatch):
     assert "optimizing" not in irc_opt(model, "--verify").err
-    monkeypatch.setattr("irc.cli.console._PROGRESS_DELAY", 0)
+    monkeypatch.setattr("irc._system.terminal._PROGRESS_DELAY", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shown = irc_opt(model, "--verify").err
     assert "optimizing" in shown and "verifying" in shown

@@ -1,27 +1,36 @@
-"""The compiled model that a user calls."""
+"""The model that `irc.compile` gives, which compiles a further variant when a feed needs one."""
 
-import time
-from typing import Any, Literal
+from __future__ import annotations
 
-import numpy as np
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
-from irc.backends.cpu.compiled import Compiled
-from irc.backends.cpu.footprint import memory_bound
-from irc.backends.cpu.listing import listing
-from irc.backends.cpu.native import assembly, host, llvm_text
-from irc.backends.cpu.options import Options, available_threads
-from irc.backends.cpu.profile import Profile
-from irc.backends.cpu.variants import Shapes, Variants
-from irc.backends.executable import Executable, Feed, Outputs, refuse_missing_ops
+from irc._system.forks import holding_off_forks
+from irc._system.mapping import mapped
+from irc.backends.cpu import cache
+from irc.backends.cpu.options import checked_options, checked_threads
+from irc.backends.cpu.runtime.calls import LoadedEntry
+from irc.backends.cpu.runtime.container import Encoded, decoded
+from irc.backends.cpu.runtime.image import Image
+from irc.backends.cpu.runtime.model import NativeModel
+from irc.backends.cpu.target import host
+from irc.backends.cpu.variants import Variant, for_feed
+from irc.backends.demands import ShapeDemands, interface_of
 from irc.core.element_type import Array
-from irc.core.errors import IrcError, unknown_name
-from irc.core.evaluator import VARIABLES
+from irc.core.errors import IrcError
+from irc.core.fingerprint import fingerprint
 from irc.core.function import Function
 
-_MAX_KNOWN_SHAPES = 64
+if TYPE_CHECKING:
+    from irc.backends.cpu.compiler import Compiler
+
+_MOST_VARIANTS = 9
 
 
-class CpuExecutable(Executable):
+class CpuExecutable(NativeModel):
     """A model as native code.
 
     `precision="bf16"` rounds the operands of products with weights, where the processor has bf16.
@@ -35,93 +44,82 @@ class CpuExecutable(Executable):
         precision: Literal["f32", "bf16"] = "f32",
         winograd: bool = True,
         level: int = 2,
-        **unknown: Any,
+        **others: Any,
     ) -> None:
-        super().__init__(function)
-        if unknown:
-            raise unknown_name("option", next(iter(unknown)), ["threads", "precision", "winograd", "level"])
-        count = available_threads() if threads is None else threads
-        self._options = Options(host(), count, precision, winograd, level)
-        refuse_missing_ops(function)
-        source = function.clone()
-        self._recipe = source, threads, precision, winograd, level
-        self._typed = [(parameter.name, parameter.element_type.dtype) for parameter in self._parameters]
-        self._variables: dict[str, Array] = {}
-        self._defaults = tuple(
-            (at, p.default) for at, p in enumerate(self._parameters) if p.default is not None
-        )
-        self._programs: dict[tuple[Shapes, tuple[int, ...]], Compiled] = {}
-        self._variants = Variants(source, self._options)
+        self._options, count = checked_options(precision, winograd, level, **others), checked_threads(threads)
+        self._source, self._asked_threads, self._target = function.clone(), threads, host()
+        self._fingerprint, interface = fingerprint(function), interface_of(self._source)
+        self._blobs: dict[str, memoryview] = {}
+        self._variants: dict[Variant, list[LoadedEntry]] = {}
+        image = self._image(Variant())
+        super().__init__(interface, image.machines[self._target.baseline], count)
+        self._add(Variant(), image)
 
-    def __call__(self, feed: Feed = ()) -> Outputs:
-        arrays = self._fed(feed)
-        token = VARIABLES.set(self._variables)
-        try:
-            return Outputs(self._compiled_for(arrays).run(arrays), self.output_names)
-        except MemoryError as error:
-            raise IrcError(f"the run needs more memory than there is: {error}") from error
-        finally:
-            VARIABLES.reset(token)
+    @holding_off_forks()
+    def save(self, path: str | os.PathLike[str], targets: Sequence[str] | str = ()) -> None:
+        """Write a `.ircx` file, or a C library, for this machine or for the named targets."""
+        from irc.backends.cpu.saving import save
 
-    def profile(self, feed: Feed = ()) -> Profile:
-        """Each step's time for this feed. State is left as it was."""
-        arrays = self._fed(feed)
-        program = self._compiled_for(arrays)
-        token = VARIABLES.set(dict(self._variables))
-        try:
-            report = program.profile(arrays)
-            program.run(arrays)
-            start = time.perf_counter()
-            program.run(arrays)
-            report.seconds = time.perf_counter() - start
-        finally:
-            VARIABLES.reset(token)
-        return report
+        save(self._compiler(), path, [targets] if isinstance(targets, str) else targets)
 
     @property
     def memory_bound(self) -> int | None:
         """The most bytes that a call needs beside weights and inputs; None if a size has no upper bound."""
-        general = self._variants.general
-        return None if general is None else memory_bound(general.program, self._options.threads)
+        from irc.backends.cpu.inspection import memory_bound
 
-    def describe(self, stage: Literal["steps", "llvm", "assembly"] = "steps") -> str:
-        """The scheduled steps with their buffers and checks, or the code of each distinct kernel."""
-        programs = self._variants.programs
-        if stage == "steps":
-            return "\n".join(listing(program.program) for program in programs)
-        if stage not in ("llvm", "assembly"):
-            raise unknown_name("stage", stage, ["steps", "llvm", "assembly"])
-        text = llvm_text if stage == "llvm" else assembly
-        kernels = dict.fromkeys(kernel for program in programs for kernel in program.linker.code)
-        return "\n".join(f"; {kernel}\n{text(kernel, self._options.target)}" for kernel in kernels)
+        return memory_bound(self._compiler(), self._target, self._threads)
 
-    def reset_state(self) -> None:
-        self._variables.clear()
+    @holding_off_forks()
+    def describe(self, stage: Literal["lowered", "steps", "llvm", "assembly"] = "steps") -> str:
+        """The steps with their buffers and checks, before or after scheduling, or the code of the kernels."""
+        from irc.backends.cpu.inspection import described
+
+        return described(self._compiler(), list(self._variants), self._target, stage)
 
     def __reduce__(self) -> tuple[object, ...]:
         """The source model travels, because the other end may have another processor."""
-        return CpuExecutable, self._recipe, {"_variables": self._variables}
+        return CpuExecutable, (self._source, self._asked_threads, *self._options), self._kept()
 
-    def _fed(self, feed: Feed) -> list[Array]:
-        """`_arrays`, but quick for the usual dict of arrays."""
-        if type(feed) is dict and len(feed) == len(self._typed):
-            arrays = []
-            for name, dtype in self._typed:
-                array = feed.get(name)
-                if type(array) is not np.ndarray or array.dtype != dtype:
-                    break
-                arrays.append(array)
-            else:
-                return arrays
-        return self._arrays(feed)
+    def _candidates(self, arrays: Sequence[Array]) -> Iterator[LoadedEntry]:
+        yield from self._entries
+        shapes = [array.shape for array in arrays]
+        overridden = tuple(at for at, value in self._interface.defaults.items() if arrays[at] is not value)
+        for variant in for_feed(shapes, overridden, is_relaxed=not self._demands.check(shapes)):
+            known = self._variants.get(variant)
+            yield from self._add(variant, self._image(variant)) if known is None else known
 
-    def _compiled_for(self, arrays: list[Array]) -> Compiled:
-        shapes = tuple([array.shape for array in arrays])
-        overridden = tuple([at for at, value in self._defaults if arrays[at] is not value])
-        program = self._programs.get((shapes, overridden))
-        if program is None:
-            variants = self._variants if self._check_shapes(shapes) else self._variants.relaxed
-            if len(self._programs) >= _MAX_KNOWN_SHAPES:
-                self._programs.clear()
-            program = self._programs[shapes, overridden] = variants.choose(shapes, overridden)
-        return program
+    @cached_property
+    def _demands(self) -> ShapeDemands:
+        return ShapeDemands(self._source)
+
+    def _compiler(self) -> Compiler:
+        from irc.backends.cpu.compiler import Compiler
+
+        return Compiler(self._source, self._options, self._blobs)
+
+    @holding_off_forks()
+    def _image(self, variant: Variant) -> Image:
+        if self._fingerprint is None:
+            return self._compiler().image([variant], [self._target])
+        path = cache.program_path(self._fingerprint, variant, self._options, self._target)
+        with suppress(OSError, IrcError):
+            image = decoded(mapped(path))
+            cache.mark_used(path)
+            return image
+        image = self._compiler().image([variant], [self._target])
+        with suppress(IrcError):  # An op that cannot be pickled.
+            encoded = Encoded(image._replace(interface=image.interface._replace(defaults={})))
+            cache.store(path, encoded.size, encoded.write)
+        return image
+
+    def _add(self, variant: Variant, image: Image) -> list[LoadedEntry]:
+        """The usual variant stays. Of the others the oldest gives way, with the weights that only it has."""
+        image = image._replace(
+            weights={name: self._blobs.get(name, blob) for name, blob in image.weights.items()}
+        )
+        entries = [LoadedEntry(entry, image, self._machine, self._threads) for entry in image.entries]
+        kept = list(self._variants.items())
+        self._variants = dict([*kept[:1], *kept[1:][2 - _MOST_VARIANTS :], (variant, entries)])
+        self._entries = [entry for own in self._variants.values() for entry in own]
+        self._blobs = {name: blob for entry in self._entries for name, blob in entry.blobs.items()}
+        return entries

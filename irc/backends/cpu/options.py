@@ -1,30 +1,36 @@
 """What a user chooses about a compilation."""
 
-import os
-from dataclasses import dataclass
+import operator
+from typing import Any, NamedTuple
 
-from irc.backends.cpu.native import Target
+from irc._system.processor import usable_cores
 from irc.core.errors import IrcError, unknown_name
 
 MAX_THREADS = 1024
 _PRECISIONS = ("f32", "bf16")
 
 
-@dataclass(frozen=True)
-class Options:
-    target: Target
-    threads: int
-    precision: str
-    winograd: bool
-    level: int
+class Options(NamedTuple):
+    """What the code depends on, beside the model and the target. Threads are chosen when it is loaded."""
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.threads, int) or not 1 <= self.threads <= MAX_THREADS:
-            raise IrcError(f"threads must be a number in 1..{MAX_THREADS}, not {self.threads!r}")
-        if self.precision not in _PRECISIONS:
-            raise unknown_name("precision", str(self.precision), _PRECISIONS)
+    precision: str = "f32"
+    winograd: bool = True
+    level: int = 2
 
 
-def available_threads() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(count or 1, MAX_THREADS)
+def checked_options(precision: str = "f32", winograd: bool = True, level: int = 2, **unknown: Any) -> Options:
+    if unknown:
+        raise unknown_name("option", next(iter(unknown)), ["threads", *Options._fields])
+    if precision not in _PRECISIONS:
+        raise unknown_name("precision", str(precision), _PRECISIONS)
+    if level not in (0, 1, 2):
+        raise IrcError(f"level must be the number 0, 1 or 2, not {level!r}")
+    return Options(precision, bool(winograd), int(level))
+
+
+def checked_threads(threads: Any) -> int:
+    if threads is None:
+        return min(usable_cores(), MAX_THREADS)
+    if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
+        raise IrcError(f"threads must be a number in 1..{MAX_THREADS}, not {threads!r}")
+    return operator.index(threads)

@@ -1,87 +1,82 @@
-"""Chooses the program for a feed. Nearly always there is one; a rare kind of feed gets its own."""
+"""The forms in which a model is compiled. Nearly always one is enough; a rare kind of feed gets its own."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property
+from typing import NamedTuple
 
-from irc.backends.cpu.compiled import Compiled, UnknownRank
-from irc.backends.cpu.options import Options
 from irc.core.function import Function
-from irc.core.relaxation import relaxed
+from irc.core.relaxation import Place, is_relied_on, loose_places, relaxed
 from irc.core.symint import Dimension
 from irc.core.terminals import Constant
-from irc.ops import Reshape
-from irc.passes.shapes.emptiness import doubtful_symbols
-
-_MAX_VARIANTS = 8
-
-Shapes = tuple[tuple[int, ...], ...]
 
 
-class Variants:
-    """The general program assumes the usual in three cases where the unusual would spoil it for everyone.
+class Variant(NamedTuple):
+    """The defaults assume the usual in four cases where the unusual would spoil the program for everyone."""
 
-    Inputs with a default keep it, so that they can be packed as weights. A size in a Reshape's target is
-    not 0, which means something else there. And no rank depends on which sizes are 1, as it does after a
-    Squeeze without axes; otherwise there is no general program.
-    """
+    is_relaxed: bool = False
+    """Whether sizes may differ that only a file's names make equal."""
+    overridden: tuple[int, ...] = ()
+    """The inputs that are fed in spite of a default. The others' defaults can be packed as weights."""
+    allows_zero: bool = False
+    """Whether a size in a Reshape's target may be 0, which means something else there."""
+    needs_ranks: bool = True
+    """Whether to give up if a rank depends on which sizes are 1, as it does after a Squeeze without axes."""
+    pattern: tuple[tuple[int, ...], ...] | None = None
+    """The inputs' shapes, where 2 stands for any size above 1."""
 
-    def __init__(self, source: Function, options: Options) -> None:
-        self._source, self._options = source, options
-        self._special: dict[tuple[Shapes, tuple[int, ...]], Compiled] = {}
-        general = _frozen(source, overridden=())
-        reshapes = (node for node in general.ordered_ops() if isinstance(node, Reshape) and node.special_zero)
-        symbols = {symbol for node in reshapes for symbol in doubtful_symbols(node)}
-        self._nonzero = [
-            (at, axis)
-            for at, parameter in enumerate(general.parameters)
-            for axis, size in enumerate(parameter.output().partial_shape if parameter.shape.rank else ())
-            if size.as_symbol in symbols
-        ]
-        if self._nonzero:
-            general = _narrowed(general, dict.fromkeys(self._nonzero, (1, False)))
-        self.general: Compiled | None = None
-        with suppress(UnknownRank):
-            self.general = Compiled(general, options, needs_ranks=True)
+    def of(self, source: Function) -> Function:
+        function = _frozen((relaxed(source) if self.is_relaxed else None) or source, self.overridden)
+        if self.pattern is not None:
+            sizes = {(at, axis): n for at, shape in enumerate(self.pattern) for axis, n in enumerate(shape)}
+            return _narrowed(
+                function, {place: (n, n < 2) for place, n in sizes.items()}, list(map(len, self.pattern))
+            )
+        nonzero = [] if self.allows_zero else _doubtful_places(function)
+        return _narrowed(function, dict.fromkeys(nonzero, (1, False))) if nonzero else function
 
-    @property
-    def programs(self) -> list[Compiled]:
-        return [*filter(None, [self.general]), *self._special.values()]
 
-    @cached_property
-    def relaxed(self) -> "Variants":
-        """Those for feeds that break an equality which only the file's names asserted."""
-        function = relaxed(self._source)
-        return self if function is None else Variants(function, self._options)
+def for_feed(
+    shapes: Sequence[tuple[int, ...]], overridden: tuple[int, ...], is_relaxed: bool
+) -> list[Variant]:
+    """The variants to try for a valid feed that no compiled one takes. The last is sure to take it."""
+    pattern = tuple(tuple(min(size, 2) for size in shape) for shape in shapes)
+    special = Variant(is_relaxed, overridden, allows_zero=True, needs_ranks=False, pattern=pattern)
+    return [special] if any(0 in shape for shape in shapes) else [Variant(is_relaxed, overridden), special]
 
-    def choose(self, shapes: Shapes, overridden: tuple[int, ...]) -> Compiled:
-        """The program for valid shapes. `overridden` has the inputs that were fed in spite of a default."""
-        if self.general and not overridden and all(shapes[at][axis] for at, axis in self._nonzero):
-            return self.general
-        pattern = tuple(tuple(min(size, 2) for size in shape) for shape in shapes)
-        program = self._special.get((pattern, overridden))
-        if program is None:
-            ranges = {
-                (at, axis): (n, n < 2) for at, shape in enumerate(pattern) for axis, n in enumerate(shape)
-            }
-            function = _narrowed(_frozen(self._source, overridden), ranges, list(map(len, shapes)))
-            program = Compiled(function, self._options)
-            if len(self._special) >= _MAX_VARIANTS:
-                self._special = {}
-            self._special[pattern, overridden] = program
-        return program
+
+def for_saving(source: Function, *, takes_defaults: bool) -> list[Variant]:
+    """The usual variant and, unless it would be the same, one that takes any valid feed."""
+    overridden = tuple(
+        at for at, p in enumerate(source.parameters) if takes_defaults and p.default is not None
+    )
+    is_relaxed = bool(loose_places(source.parameters)) and not is_relied_on(source)
+    cautious = Variant(is_relaxed, overridden, allows_zero=True, needs_ranks=False)
+    return [Variant(), cautious] if is_relaxed or overridden or _doubtful_places(source) else [cautious]
+
+
+def _doubtful_places(function: Function) -> list[Place]:
+    from irc.ops import Reshape
+    from irc.passes.shapes.emptiness import doubtful_symbols
+
+    reshapes = (node for node in function.ordered_ops() if isinstance(node, Reshape) and node.special_zero)
+    symbols = {symbol for node in reshapes for symbol in doubtful_symbols(node)}
+    return [
+        (at, axis)
+        for at, parameter in enumerate(function.parameters)
+        for axis, size in enumerate(parameter.output().partial_shape if parameter.shape.rank else ())
+        if size.as_symbol in symbols
+    ]
 
 
 def _frozen(function: Function, overridden: Collection[int]) -> Function:
-    """`function`, or a copy that reads the defaults in place of the inputs that have one."""
-    places = [
-        at for at, p in enumerate(function.parameters) if p.default is not None and at not in overridden
-    ]
-    if not places:
+    """`function`, or a copy in which an input either has no default or is replaced by it."""
+    if all(parameter.default is None for parameter in function.parameters):
         return function
     copy = function.clone()
-    for parameter in (copy.parameters[at] for at in places):
-        copy.substitute([(parameter.output(), Constant(parameter.default).output())])
+    for at, parameter in enumerate(copy.parameters):
+        if at in overridden:
+            parameter.default = None
+        elif parameter.default is not None:
+            copy.substitute([(parameter.output(), Constant(parameter.default).output())])
     copy.infer_types()
     return copy
 

@@ -1,5 +1,7 @@
 """Variables, which keep a value from one call of a compiled model to the next."""
 
+from collections.abc import MutableMapping
+
 import numpy as np
 
 from irc.core.element_type import Array, ElementType, dynamic
@@ -15,7 +17,7 @@ class Stateful(Node):
     is_pure, widens_floats = False, False
 
     @property
-    def variables(self) -> dict[str, Array]:
+    def variables(self) -> MutableMapping[str, Array]:
         found = VARIABLES.get(None)
         if found is None:
             raise IrcError(f"{self!r}: it has state, so it runs only in a compiled model")
@@ -39,11 +41,16 @@ class ReadValueBase(Stateful):
         # A size stored by an earlier call is not this call's size of the same name.
         self.set_output_type(0, kind, [size.interval for size in shape] if shape.rank else shape)
 
+    def zeros(self) -> Array:
+        """What it gives without an initial value."""
+        output = self.output()
+        return np.zeros([int(size.min) for size in output.partial_shape], output.element_type.dtype)
+
     def compute(self, initial: Array | None) -> Array:
         kind, shape = self.output().element_type, self.output().partial_shape
         value = self.variables.get(self.variable_id, initial)
         if value is None:
-            return np.zeros([int(size.min) for size in shape], kind.dtype)
+            return self.zeros()
         held = ElementType.of(value.dtype)
         if kind.merge(held) is None or not shape.compatible(value.shape):
             raise ValueError(f"{self.variable_id} holds {held}{list(value.shape)}, not {kind}{shape}")

@@ -1,6 +1,6 @@
 import pytest
 
-from irc.backends.cpu.native import named_target
+from irc.backends.cpu.target import named_target
 
 
 @pytest.fixture(params=["host", "avx2"])

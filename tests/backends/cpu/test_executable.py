@@ -10,7 +10,6 @@ import pytest
 
 import irc
 from irc import ops
-from irc.backends.cpu.native import assembly, named_target
 from irc.core.fields import In
 from irc.core.node import Node
 from irc.core.registry import op
@@ -86,17 +85,6 @@ def test_a_bad_feed_is_refused(build, feed, message):
 def test_a_bad_option_is_refused(options):
     with pytest.raises(irc.IrcError):
         irc.compile(graph(layer), **options)
-
-
-def test_sizes_that_depend_on_data():
-    def build(x="f32[n, m]"):
-        picked = ops.GatherND(x, ops.Transpose(ops.NonZero(x > 0), [1, 0]))
-        return [
-            ops.Exp(picked) * ops.ReduceMax(x, [0, 1]),
-            ops.Range(0, ops.ReduceSum(ops.Convert(x > 1, irc.i64), [0, 1]), 1, irc.i64) + 1,
-        ]
-
-    assert [row.ops for row in check(build, native=False) if row.fallback] == ["NonZero", "Range"]
 
 
 def test_a_rank_that_depends_on_sizes_still_runs_natively():
@@ -228,21 +216,6 @@ def test_the_memory_bound_counts_reuse():
 
 def test_stages_print(run):
     assert "Gemm(a0" in run.describe()
-    assert "define i64 @entry" in run.describe("llvm")
+    assert "Multiply(a0" in run.describe("lowered")
+    assert "define hidden i64" in run.describe("llvm")
     assert "GFLOPS" in str(run.profile([zeros(2, 16)]))
-
-
-def test_every_kernel_compiles_for_aarch64(monkeypatch):
-    target, seen = named_target("aarch64"), []
-
-    def emit_only(kernel, _):
-        seen.append(assembly(kernel, target))
-        return type("Unlinked", (), {"address": 0})
-
-    monkeypatch.setattr("irc.backends.cpu.executable.host", lambda: target)
-    monkeypatch.setattr("irc.backends.cpu.link.compile_kernel", emit_only)
-    irc.compile(
-        graph(lambda i="i64[n]": layer(ops.Pad(ops.Gather(weights(4, 13), i, 0), [0, 1], [0, 2]).output()))
-    )
-    assert len(seen) >= 4
-    assert any("fmla" in text for text in seen)

@@ -1,7 +1,8 @@
 """Tuned kernels on plain arrays. Nothing here knows of nodes.
 
-A kernel is a frozen dataclass of the sizes that its weights fix, and runs as one step. `plan` takes the
-other sizes and strides, counted in elements. `pack` writes weights into `packed_bytes` of zeroed memory.
+A kernel is a frozen record of the target and the sizes that its weights fix, and runs as one step. `emit`
+writes its code. `plan` takes the other sizes and strides, counted in elements, which may be known only during
+a call. `pack` writes weights into `packed_bytes` of zeroed memory.
 """
 
 from irc.backends.cpu.kernels.attention import Attention
@@ -12,7 +13,7 @@ from irc.backends.cpu.kernels.matmul import MatMul
 from irc.backends.cpu.kernels.pooling import Pooling
 from irc.backends.cpu.kernels.recurrence import Recurrence
 from irc.backends.cpu.kernels.transposed import TransposedConvolution
-from irc.backends.cpu.kernels.window import Window
+from irc.backends.cpu.kernels.transposition import Transposition
 
 __all__ = [
     "Attention",
@@ -24,6 +25,6 @@ __all__ = [
     "Pooling",
     "Recurrence",
     "TransposedConvolution",
-    "Window",
+    "Transposition",
     "convolution",
 ]

@@ -1,23 +1,26 @@
 """A convolution that holds its weights in two forms, and picks the algorithm once the sizes are known."""
 
-from dataclasses import dataclass
+from itertools import zip_longest
 
+from attrs import frozen
+
+from irc.backends.cpu.codegen import Amount, Builder, Plan, Target, select
 from irc.backends.cpu.kernels.arithmetic import Array
 from irc.backends.cpu.kernels.direct import DirectConvolution
 from irc.backends.cpu.kernels.epilogue import Strides
-from irc.backends.cpu.kernels.window import Pair
+from irc.backends.cpu.kernels.tasks import aligned
+from irc.backends.cpu.kernels.window import Plane
 from irc.backends.cpu.kernels.winograd import WinogradConvolution
-from irc.backends.cpu.native import Builder, Plan, Target, aligned
 
 LEAST_TILES = 16
 """Fewer tiles do not pay for streaming Winograd's larger weights."""
-MOST_PRODUCTS = 0.75
-"""Winograd, with its partial tiles, must take no more than this share of the direct products."""
+MOST_PERCENT = 75
+"""Winograd, with its partial tiles, must take no more than this percentage of the direct products."""
 
 _OWN_INTEGERS = 16  # Room for either plan, the strides of operands aside.
 
 
-@dataclass(frozen=True)
+@frozen
 class AdaptiveConvolution:
     """Its pointers are (x, packed, output, *operands)."""
 
@@ -41,16 +44,20 @@ class AdaptiveConvolution:
         self.winograd.pack(weights, bias, out[aligned(self.direct.packed_bytes) :])
 
     def plan(
-        self, threads: int, batch: int, size: Pair, output: Pair, pads: Pair, strides: Strides = None
+        self, threads: Amount, batch: Amount, size: Plane, output: Plane, pads: Plane, strides: Strides = None
     ) -> Plan:
-        tiles, products = (
-            self.winograd.tiles(batch, output),
-            batch * output[0] * output[1] * self.direct.window.taps,
+        tiles, pixels = self.winograd.tiles(batch, output), batch * output[0] * output[1]
+        direct_products = pixels * self.direct.window.taps
+        pays = (tiles >= LEAST_TILES) & (
+            100 * self.winograd.positions * tiles <= MOST_PERCENT * direct_products
         )
-        pays = tiles >= LEAST_TILES and tiles * self.winograd.positions <= MOST_PRODUCTS * products
-        plan = (self.winograd if pays else self.direct).plan(threads, batch, size, output, pads, strides)
-        padding = [0] * (_OWN_INTEGERS + self._operands - len(plan.integers))
-        return plan._replace(integers=(*plan.integers, *padding, pays))
+        fast, plain = (
+            k.plan(threads, batch, size, output, pads, strides) for k in (self.winograd, self.direct)
+        )
+        integers = [select(pays, *pair) for pair in zip_longest(fast.integers, plain.integers, fillvalue=0)]
+        padding = [0] * (_OWN_INTEGERS + self._operands - len(integers))
+        tasks, scratch = select(pays, fast.tasks, plain.tasks), select(pays, fast.scratch, plain.scratch)
+        return Plan((*integers, *padding, pays), tasks, scratch)
 
     def emit(self, b: Builder) -> None:
         source, packed, *others = b.integers(3 + self._operands + _OWN_INTEGERS + self._operands)

@@ -1,17 +1,17 @@
 """The ways in which the microkernel can multiply. Each takes `depth` elements of the inner axis in a step."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from attrs import frozen
 from numpy.typing import NDArray
 
-from irc.backends.cpu.native import Pointer, Target, Type, Value, f32, i16, i32, u8, u16, u32
+from irc.backends.cpu.codegen import Pointer, Target, Type, Value, f32, i8, i16, i32, u8, u16, u32
 
 Array = NDArray[Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Arithmetic:
     """Plain f32: an element of the left side in every lane, times a vector of columns."""
 
@@ -21,6 +21,8 @@ class Arithmetic:
     """How the left side is held. An input of another type is converted into scratch memory first."""
     weight: ClassVar[type[np.generic]] = np.float32
     accumulator: ClassVar[Type] = f32
+    shift: ClassVar[int] = 0
+    """What `convert` takes from an unsigned byte."""
 
     @property
     def depth(self) -> int:
@@ -97,6 +99,19 @@ class Vnni(Arithmetic):
         return total.b.call(name, total.type, total, left.bitcast(u8), weights.bitcast(u8))
 
 
+class ArmDot(Arithmetic):
+    """Four products of i8 in each i32 lane."""
+
+    element, weight, accumulator, shift = i8, np.int8, i32, 128
+
+    def convert(self, inputs: Value) -> Value:
+        return (inputs ^ self.shift).cast(i8)
+
+    def multiply_add(self, left: Value, weights: Value, total: Value) -> Value:
+        name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+        return total.b.call(name, total.type, total, weights.bitcast(i8), left.bitcast(i8))
+
+
 class Int16(Arithmetic):
     """Two products of i16 in each i32 lane. Unlike x86's products of bytes, these never saturate."""
 
@@ -123,4 +138,6 @@ def float_arithmetic(target: Target, depth: int, columns: int, bf16: bool) -> Ar
 
 
 def integer_arithmetic(target: Target) -> Arithmetic:
+    if target.has("dotprod"):
+        return ArmDot(target)
     return Vnni(target) if target.has("avx512vnni" if target.lanes == 16 else "avxvnni") else Int16(target)

@@ -6,15 +6,30 @@ A few queries would leave those lanes empty, so they go one by one with the lane
 """
 
 import math
-import struct
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
+from attrs import define, frozen
+
+from irc.backends.cpu.codegen import (
+    Amount,
+    Builder,
+    Plan,
+    Target,
+    Value,
+    ceil_div,
+    f32,
+    i32,
+    select,
+    u8,
+    vector_math,
+)
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.epilogue import LINE
 from irc.backends.cpu.kernels.microkernel import Tile, widest_tile
-from irc.backends.cpu.kernels.tasks import ceil_div, round_up, share, task_count, unravel
+from irc.backends.cpu.kernels.tasks import round_up, share, task_count, unravel
 from irc.backends.cpu.kernels.vectors import (
     Rows,
     clear,
@@ -24,19 +39,18 @@ from irc.backends.cpu.kernels.vectors import (
     unrolled_pieces,
     whole_pieces,
 )
-from irc.backends.cpu.native import Builder, Plan, Target, Value, f32, i32, u8, vector_math
 
 KEY_BLOCK = 96
 """The keys whose scores are held at once. With the queries they should fit in the L1 cache."""
-FEW_QUERIES = 0.25
-"""Queries go one by one when they fill no more of a block than this."""
+FEW_QUERIES = 4
+"""Queries go one by one when a block has room for this many times as many."""
 ACCUMULATORS = 8
 
-HeadStrides = tuple[int, int, int]
+HeadStrides = tuple[Amount, Amount, Amount]
 """The elements between batches, heads and rows. The last axis is contiguous."""
 
 
-@dataclass
+@define
 class _Head:
     query: Rows
     key: Rows
@@ -49,7 +63,7 @@ class _Head:
     causal_offset: Value
 
 
-@dataclass(frozen=True)
+@frozen
 class Attention:
     """Its pointers are (query, key, value, output), and then the mask if there is one.
 
@@ -71,35 +85,27 @@ class Attention:
 
     def plan(
         self,
-        threads: int,
-        batch: int,
-        heads: int,
-        queries: int,
-        keys: int,
-        scale: float,
-        q: HeadStrides,
-        k: HeadStrides,
-        v: HeadStrides,
-        out: HeadStrides,
-        mask: HeadStrides = (0, 0, 0),
+        threads: Amount,
+        batch: Amount,
+        heads: Amount,
+        queries: Amount,
+        keys: Amount,
+        scale_bits: int,
+        strides: Sequence[HeadStrides],
         group: int = 1,
-        causal_offset: int = 0,
+        causal_offset: Amount = 0,
     ) -> Plan:
-        """`group` consecutive heads share one head of keys and values."""
+        """`strides` are those of each pointer. Each `group` of heads shares its keys and values."""
         width, sizes = self._tile.width, self.head_size + self.value_size
-        blocks = ceil_div(queries, width)
-        if few := queries <= FEW_QUERIES * width:
-            work, words = 4 * queries * keys * (sizes // self.target.lanes + 1), round_up(keys, LINE)
-        else:
-            work, words = (
-                keys * sizes * self._tile.vectors,
-                width * (sizes + 2 * KEY_BLOCK),
-            )
+        blocks, few = ceil_div(queries, width), FEW_QUERIES * queries <= width
+        work = keys * select(
+            few, queries * (4 * (sizes // self.target.lanes + 1)), sizes * self._tile.vectors
+        )
+        words = select(few, round_up(keys, LINE), width * (sizes + 2 * KEY_BLOCK))
         items = batch * heads * blocks
         tasks = task_count(threads, items, work)
-        (scale_bits,) = struct.unpack("i", struct.pack("f", scale))
-        sizes_and_strides = (heads, blocks, group, queries, keys, causal_offset, *q, *k, *v, *out, *mask)
-        return Plan((tasks, items, few, scale_bits, *sizes_and_strides), tasks, 4 * words)
+        integers = (tasks, items, few, scale_bits, heads, blocks, group, queries, keys, causal_offset)
+        return Plan((*integers, *chain(*strides), *[0, 0, 0] * (not self.masked)), tasks, 4 * words)
 
     def emit(self, b: Builder) -> None:
         arrays = [b.pointer(f32) for _ in range(4)]

@@ -1,12 +1,12 @@
 """Choosing the algorithm for a convolution from its shape."""
 
+from irc.backends.cpu.codegen import Target
 from irc.backends.cpu.kernels.adaptive import LEAST_TILES, AdaptiveConvolution
 from irc.backends.cpu.kernels.depthwise import DepthwiseConvolution
 from irc.backends.cpu.kernels.direct import DirectConvolution
 from irc.backends.cpu.kernels.epilogue import Epilogue
-from irc.backends.cpu.kernels.window import Pair, Window
 from irc.backends.cpu.kernels.winograd import WinogradConvolution
-from irc.backends.cpu.native import Target
+from irc.backends.cpu.program.operations import Pair, Window
 
 SQUARE_CHANNELS, LINE_CHANNELS = 16, 32
 """The least channels on either side that pay for Winograd's transforms, for 3×3 and for 1-D filters."""

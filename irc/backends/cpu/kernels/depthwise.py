@@ -1,15 +1,14 @@
 """Depthwise convolution: one filter for each channel, with the lanes along the channels."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from attrs import frozen
 
+from irc.backends.cpu.codegen import Amount, Builder, Plan, Pointer, Target, Value, ceil_div, f32, u64
 from irc.backends.cpu.kernels.arithmetic import Array
 from irc.backends.cpu.kernels.epilogue import Destination, Epilogue, Strides, row_strides
-from irc.backends.cpu.kernels.tasks import ceil_div
 from irc.backends.cpu.kernels.vectors import Piece, pieces
-from irc.backends.cpu.kernels.window import Geometry, Pair, Stretch, Window, plan_stretches, stretches
-from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, f32, u64
+from irc.backends.cpu.kernels.window import Geometry, Plane, Stretch, plan_stretches, span, stretches
+from irc.backends.cpu.program.operations import Window
 
 PIXELS = 8
 """How many neighbouring outputs are summed together. They share their weights and most of their inputs."""
@@ -17,7 +16,7 @@ UNROLLED_TAPS = 7
 """The most taps of a row whose weights are held in registers."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthwiseConvolution:
     """Its pointers are (x, packed, output, *operands)."""
 
@@ -43,7 +42,7 @@ class DepthwiseConvolution:
         out[: self.packed_bytes].view(np.float32)[:] = rows.reshape(-1, lanes, 1 + taps).mT.ravel()
 
     def plan(
-        self, threads: int, batch: int, size: Pair, output: Pair, pads: Pair, strides: Strides = None
+        self, threads: Amount, batch: Amount, size: Plane, output: Plane, pads: Plane, strides: Strides = None
     ) -> Plan:
         plan = plan_stretches(threads, batch, size, output, pads, (self.window.taps + 12) * self._vectors)
         strides = row_strides(strides, self.epilogue, self.channels, self.channels)
@@ -58,7 +57,7 @@ class DepthwiseConvolution:
         for stretch in stretches(source, stride, self.window, geometry):
             for x in b.range(*stretch.columns, PIXELS):
                 left = x * self.window.strides[1] - geometry.left
-                inside = (left >= 0) & (left + self.window.span(1, PIXELS) <= geometry.width)
+                inside = (left >= 0) & (left + span(self.window, 1, PIXELS) <= geometry.width)
                 for piece in pieces(b, self.channels):
                     weights = packed + piece.offset * (1 + self.window.taps)
                     for interior in b.either(inside):

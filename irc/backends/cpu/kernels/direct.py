@@ -1,17 +1,18 @@
 """Direct convolution, for any window and any groups."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
+from attrs import frozen
+
+from irc.backends.cpu.codegen import Amount, Plan, Pointer, Value, equal, f32, least, select
 from irc.backends.cpu.kernels.arithmetic import Array, float_arithmetic
 from irc.backends.cpu.kernels.epilogue import Destination, Strides
 from irc.backends.cpu.kernels.panels import Panels
 from irc.backends.cpu.kernels.sliding import Block, SlidingProduct, Writer
-from irc.backends.cpu.kernels.window import Geometry, Pair
-from irc.backends.cpu.native import Plan, Pointer, Value, f32
+from irc.backends.cpu.kernels.window import Geometry, Plane
 
 
-@dataclass(frozen=True)
+@frozen
 class DirectConvolution(SlidingProduct):
     @cached_property
     def panels(self) -> Panels:
@@ -28,12 +29,12 @@ class DirectConvolution(SlidingProduct):
             )
 
     def plan(
-        self, threads: int, batch: int, size: Pair, output: Pair, pads: Pair, strides: Strides = None
+        self, threads: Amount, batch: Amount, size: Plane, output: Plane, pads: Plane, strides: Strides = None
     ) -> Plan:
-        if self._reads_in_place and tuple(size) == tuple(output) and not any(pads):
-            line = (1, batch * size[0] * size[1])
-            return self._plan(threads, 1, line, line, pads, strides, in_place=True)
-        return self._plan(threads, batch, size, output, pads, strides, in_place=False)
+        in_place = least(self._reads_in_place, *map(equal, (*size, *pads), (*output, 0, 0)))
+        pixels = batch * size[0] * size[1]
+        size, output = ((select(in_place, 1, h), select(in_place, pixels, w)) for h, w in (size, output))
+        return self._plan(threads, select(in_place, 1, batch), size, output, pads, strides, in_place)
 
     @cached_property
     def _reads_in_place(self) -> bool:

@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from irc.backends.cpu.codegen import (
+    Amount,
+    Builder,
+    Index,
+    Pointer,
+    Value,
+    f32,
+)
 from irc.backends.cpu.kernels.vectors import Piece
-from irc.backends.cpu.native import Builder, Index, Pointer, Value, f32
 
 LINE = 16
 """The number of f32 in a cache line."""
@@ -20,11 +27,11 @@ class Epilogue(Protocol):
     def __call__(self, b: Builder, result: Value, operands: list[Value], /) -> Value: ...
 
 
-Strides = Sequence[int] | None
+Strides = Sequence[Amount] | None
 """The elements between rows or pixels of the input, the output and each full operand. None means dense."""
 
 
-def row_strides(strides: Strides, epilogue: Epilogue | None, inputs: int, outputs: int) -> Sequence[int]:
+def row_strides(strides: Strides, epilogue: Epilogue | None, inputs: int, outputs: int) -> Sequence[Amount]:
     full = list(epilogue.operands).count("full") if epilogue else 0
     if strides is not None and len(strides) != 2 + full:
         raise ValueError(f"expected {2 + full} strides, not {len(strides)}")

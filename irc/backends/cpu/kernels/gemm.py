@@ -1,19 +1,32 @@
 """Products of a matrix with constant weights, in floats and in quantized integers."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from attrs import define, frozen
 
+from irc.backends.cpu.codegen import (
+    Amount,
+    Builder,
+    Plan,
+    Pointer,
+    Target,
+    Type,
+    Value,
+    ceil_div,
+    f32,
+    i32,
+    least,
+    u8,
+)
 from irc.backends.cpu.kernels.arithmetic import Array, float_arithmetic, integer_arithmetic
 from irc.backends.cpu.kernels.epilogue import Destination, Epilogue, Strides, row_strides
 from irc.backends.cpu.kernels.panels import Panels
-from irc.backends.cpu.kernels.tasks import ceil_div, share, unravel
+from irc.backends.cpu.kernels.tasks import aligned, share, unravel
 from irc.backends.cpu.kernels.vectors import Rows, pieces, unrolled_pieces
-from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, aligned, f32, i32, u8
 
 
-@dataclass(frozen=True)
+@frozen
 class _Product:
     """[rows, depth] by [depth, columns]. A task is a block of rows and some panels."""
 
@@ -31,20 +44,20 @@ class _Product:
         return self.panels.size
 
     @property
-    def _input_bits(self) -> int:
-        return 32
+    def _input(self) -> Type:
+        return f32
 
     @property
     def _staged(self) -> bool:
         """Whether the input has to be converted or padded."""
         panels = self.panels
-        return panels.arithmetic.element.bits != self._input_bits or panels.padded(self.depth) != self.depth
+        return panels.arithmetic.element != self._input or panels.padded(self.depth) != self.depth
 
     @property
     def _prepares_rows(self) -> bool:
         return self._staged
 
-    def plan(self, threads: int, rows: int, strides: Strides = None) -> Plan:
+    def plan(self, threads: Amount, rows: Amount, strides: Strides = None) -> Plan:
         panels = self.panels
         row_bytes = panels.padded(self.depth) * panels.arithmetic.element.bits // 8
         product = panels.product(rows, row_bytes)
@@ -56,7 +69,7 @@ class _Product:
         stage = sums + aligned(4 * block)
         strides = row_strides(strides, self.epilogue, self.depth, self.columns)
         scratch = stage + aligned(self._staged * block * row_bytes) + 64
-        return Plan((*strides, rows, blocks, groups, sums, stage), min(rows, blocks) * groups, scratch)
+        return Plan((*strides, rows, blocks, groups, sums, stage), least(rows, blocks) * groups, scratch)
 
     def _block(self, source: Pointer, destination: Destination) -> "_Block":
         b, panels = source.b, self.panels
@@ -72,7 +85,7 @@ class _Product:
         return _Block(first, count, left, share(group, groups, panels.per_set), (b.scratch + spare).cast(i32))
 
 
-@dataclass
+@define
 class _Block:
     first: Value
     count: Value
@@ -82,7 +95,7 @@ class _Block:
     """Scratch memory with a word for each row."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Gemm(_Product):
     """epilogue(a @ weights + bias). Its pointers are (a, packed, output, *operands)."""
 
@@ -110,7 +123,7 @@ class Gemm(_Product):
                 panels.write(destination, block.first + row, panel * width, panel, sums)
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerGemm(_Product):
     """(a - a_zero_point) @ (weights - zero_points) for u8 `a`, exactly, in i32.
 
@@ -131,8 +144,8 @@ class IntegerGemm(_Product):
         return Panels(integer_arithmetic(self.target), self.columns, self.depth, headers=4)
 
     @property
-    def _input_bits(self) -> int:
-        return 8
+    def _input(self) -> Type:
+        return u8
 
     @property
     def _prepares_rows(self) -> bool:
@@ -142,9 +155,9 @@ class IntegerGemm(_Product):
         self,
         weights: Array,
         bias: Array | None,
+        zero_points: Array | None,
+        scales: Array | None,
         out: Array,
-        zero_points: Array | None = None,
-        scales: Array | None = None,
     ) -> None:
         """`weights` are i8 or u8. Zero points and scales are scalars, or have one entry for each column."""
         if self.needs_zero_points(weights, zero_points) and not self.weight_zero_points:
@@ -177,7 +190,10 @@ class IntegerGemm(_Product):
             weights = panels.locate(packed, panel)
             totals, offsets, scales, bias = (weights + header * width for header in range(4))
             for piece in unrolled_pieces(b, width):
-                piece.store(initial, piece.load(totals.cast(i32)) * -zero_point[0].cast(i32))
+                piece.store(
+                    initial,
+                    piece.load(totals.cast(i32)) * (panels.arithmetic.shift - zero_point[0].cast(i32)),
+                )
                 if self.dequantize:
                     piece.store(factors, piece.load(scales) * scale[0])
             for row, sums in panels.multiply(

@@ -1,23 +1,37 @@
 """Batched products of two matrices that are both known only at run time."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
+from attrs import frozen
+
+from irc.backends.cpu.codegen import (
+    Amount,
+    Builder,
+    Plan,
+    Pointer,
+    Target,
+    Value,
+    ceil_div,
+    f32,
+    f64,
+    least,
+    most,
+    select,
+)
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.microkernel import Tile, widest_tile
-from irc.backends.cpu.kernels.tasks import Product, ceil_div, share, task_count, unravel
+from irc.backends.cpu.kernels.tasks import Product, share, task_count, unravel
 from irc.backends.cpu.kernels.vectors import Rows, clear, pieces, transpose
-from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, f32, f64
 from irc.passes.rounding import LONGEST_NARROW_SUM
 
 CHUNK_STEPS = 512
 """How many rows of the right side are copied into a panel at a time."""
 
-BatchStrides = tuple[int, int, int]
+BatchStrides = tuple[Amount, Amount, Amount]
 """The elements between the entries of each batch axis, 0 to broadcast, and between stored rows."""
 
 
-@dataclass(frozen=True)
+@frozen
 class MatMul:
     """Its pointers are (a, b, output). With `transpose_b`, b is stored as [columns, depth]."""
 
@@ -30,23 +44,23 @@ class MatMul:
 
     def plan(
         self,
-        threads: int,
-        batch: tuple[int, int],
-        rows: int,
-        depth: int,
-        columns: int,
+        threads: Amount,
+        batch: tuple[Amount, Amount],
+        rows: Amount,
+        depth: Amount,
+        columns: Amount,
         a: BatchStrides,
         b: BatchStrides,
         out: BatchStrides,
     ) -> Plan:
         width, copies = self._tile.width, batch[0] * batch[1]
         panels, work = ceil_div(columns, width), (depth + 4) * self._tile.vectors
-        product = Product(rows, 4 * min(depth, CHUNK_STEPS), panels, width, work, copies)
-        blocks = min(rows, product.row_blocks(product.threads(threads)))
-        block = ceil_div(rows, max(blocks, 1))
+        product = Product(rows, 4 * least(depth, CHUNK_STEPS), panels, width, work, copies)
+        blocks = least(rows, product.row_blocks(product.threads(threads)))
+        block = ceil_div(rows, most(blocks, 1))
         items = copies * blocks * panels
         tasks = task_count(threads, items, (block + 4) * work)
-        scratch = 4 * width * (min(depth, CHUNK_STEPS) + block * (3 if depth > LONGEST_NARROW_SUM else 1))
+        scratch = 4 * width * (least(depth, CHUNK_STEPS) + block * select(depth > LONGEST_NARROW_SUM, 3, 1))
         sizes = (batch[1], blocks, panels, rows, depth, columns)
         return Plan((tasks, items, *sizes, *a, *b, *out), tasks, scratch)
 

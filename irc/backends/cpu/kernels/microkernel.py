@@ -8,14 +8,14 @@ affordable, and what surrounds a call cannot take its registers.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from attrs import frozen
+
+from irc.backends.cpu.codegen import Builder, Index, Pointer, Value, Variable, ceil_div, i64, u8
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
-from irc.backends.cpu.kernels.tasks import ceil_div
 from irc.backends.cpu.kernels.vectors import Rows, clear
-from irc.backends.cpu.native import Builder, Index, Pointer, Value, Variable, i64, u8
 
 MAX_TILE_ROWS = 8
 """Each row takes a general register for its pointer."""
@@ -32,7 +32,7 @@ class Runs(NamedTuple):
     steps: Index
 
 
-@dataclass(frozen=True)
+@frozen
 class Tile:
     arithmetic: Arithmetic
     vectors: int
@@ -127,7 +127,7 @@ class Tile:
             pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Microkernel:
     """One tile, whose height is the task. `Tile.multiply` gives the arguments."""
 

@@ -1,17 +1,26 @@
 """Constant weights, packed into the panels that the microkernel streams through."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from attrs import frozen
 
+from irc.backends.cpu.codegen import (
+    Amount,
+    Index,
+    Pointer,
+    Value,
+    ceil_div,
+    f32,
+    i64,
+)
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
 from irc.backends.cpu.kernels.epilogue import Destination
 from irc.backends.cpu.kernels.microkernel import MAX_TILE_ROWS, Runs, Tile, best_tile
-from irc.backends.cpu.kernels.tasks import Product, ceil_div, round_up
+from irc.backends.cpu.kernels.tasks import Product, aligned, round_up
 from irc.backends.cpu.kernels.vectors import Piece, Rows, pieces, unrolled_pieces
-from irc.backends.cpu.native import Index, Pointer, Value, aligned, f32, i64
 
 CHUNK_STEPS = 1024
 """A longer panel is used a chunk at a time, so that this chunk and the next fit in the L2 cache."""
@@ -19,7 +28,7 @@ RESIDENT_BYTES = 128 << 10
 """Weights no larger than this are not worth prefetching."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Panels:
     """`sets` matrices of `columns` each. A panel is `headers` rows such as the bias, and then its weights.
 
@@ -58,11 +67,11 @@ class Panels:
     def streams(self) -> bool:
         return self.size > RESIDENT_BYTES
 
-    def product(self, rows: int, row_bytes: int, copies: int = 1, sets: int = 1) -> Product:
+    def product(self, rows: Amount, row_bytes: Amount, copies: Amount = 1, sets: int = 1) -> Product:
         work = self.panel_words // self.arithmetic.target.lanes + 4 * self.tile.vectors
         return Product(rows, row_bytes, sets * self.per_set, self.tile.columns, work, copies)
 
-    def sums_bytes(self, rows: int) -> int:
+    def sums_bytes(self, rows: Amount) -> Any:
         """The scratch memory that `multiply` needs. It leaves a row of slack for masked reads."""
         chunked = self.runs * self.run_steps > CHUNK_STEPS
         return aligned(4 * self.tile.width * ((rows if chunked else MAX_TILE_ROWS) + 1))

@@ -1,38 +1,38 @@
 """Maximum and average pooling."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
 
+from attrs import frozen
+
+from irc.backends.cpu.codegen import Amount, Builder, Index, Plan, Target, Value, ceil_div, f32, f64
 from irc.backends.cpu.kernels.epilogue import Destination, Strides, row_strides
-from irc.backends.cpu.kernels.tasks import ceil_div
 from irc.backends.cpu.kernels.vectors import unrolled_pieces
-from irc.backends.cpu.kernels.window import Geometry, Pair, Window, plan_stretches, stretches
-from irc.backends.cpu.native import Builder, Index, Plan, Target, Value, f32, f64
+from irc.backends.cpu.kernels.window import Geometry, Plane, plan_stretches, stretches, taps_inside
+from irc.backends.cpu.program.operations import PoolingMode, Window
 from irc.passes.rounding import LONGEST_NARROW_SUM
 
 VECTORS = 4
 """How many vectors of channels go through a window together."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pooling:
     """Its pointers are (x, output). A maximum keeps NaN. An empty window gives -inf, or NaN on average."""
 
     target: Target
     channels: int
     window: Window
-    mode: Literal["max", "average", "average_with_pads"]
+    mode: PoolingMode
 
     def plan(
         self,
-        threads: int,
-        batch: int,
-        size: Pair,
-        output: Pair,
-        pads: Pair,
+        threads: Amount,
+        batch: Amount,
+        size: Plane,
+        output: Plane,
+        pads: Plane,
         strides: Strides = None,
-        pads_end: Pair = (0, 0),
+        pads_end: Plane = (0, 0),
     ) -> Plan:
         """An average with pads counts the taps inside the input and its pads, and none beyond `pads_end`."""
         work = 3 * self.window.taps * ceil_div(self.channels, self.target.lanes)
@@ -49,7 +49,7 @@ class Pooling:
         def counted(axis: int, start: Value, size: Value, before: Value, after: Value) -> Value:
             if self.mode == "average_with_pads":
                 start, size = start + before, before + size + after
-            first, end = window.inside(axis, start, size)
+            first, end = taps_inside(window, axis, start, size)
             return end - first
 
         def pool(channel: Index, count: int) -> None:
@@ -73,7 +73,7 @@ class Pooling:
             rows = counted(0, stretch.top, geometry.height, geometry.top, bottom)
             for x in b.range(*stretch.columns):
                 left = x * window.strides[1] - geometry.left
-                columns = window.inside(1, left, geometry.width)
+                columns = taps_inside(window, 1, left, geometry.width)
                 taps = rows * counted(1, left, geometry.width, geometry.left, right)
                 whole = self.channels - self.channels % chunk
                 for channel in b.range(0, whole, chunk) if whole else ():

@@ -1,25 +1,36 @@
 """The part of a recurrent layer that goes step by step. A Gemm before it multiplies all the inputs."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
+from attrs import frozen
+
+from irc.backends.cpu.codegen import (
+    Amount,
+    Builder,
+    Plan,
+    Pointer,
+    Target,
+    Value,
+    ceil_div,
+    f32,
+    least,
+    most,
+    u8,
+)
+from irc.backends.cpu.codegen.vector_math import sigmoid, tanh
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
 from irc.backends.cpu.kernels.panels import Panels
-from irc.backends.cpu.kernels.tasks import ceil_div, share, unravel, useful_threads
+from irc.backends.cpu.kernels.tasks import share, unravel, useful_threads
 from irc.backends.cpu.kernels.vectors import Piece, Rows, pieces, unrolled_pieces
-from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, f32, u8
-from irc.backends.cpu.native.vector_math import sigmoid, tanh
+from irc.backends.cpu.program.operations import Cell
 
 BLOCK = 24
 """The most sequences that step together, and so share each pass over the weights."""
 
-Cell = Literal["rnn", "gru", "linear_gru", "lstm"]
-"""With the usual activations. A "linear_gru" resets after its product, and a "gru" before."""
 _GATES = {"rnn": 1, "gru": 3, "linear_gru": 3, "lstm": 4}
 
 
-@dataclass(frozen=True)
+@frozen
 class Recurrence:
     """Its pointers are (projected inputs, packed, y), and then the first and the last of each state.
 
@@ -42,7 +53,7 @@ class Recurrence:
 
     @property
     def _sums_bytes(self) -> int:
-        return max(panels.sums_bytes(BLOCK) for panels in self._panels)
+        return max(int(panels.sums_bytes(BLOCK)) for panels in self._panels)
 
     @property
     def _pitch(self) -> int:
@@ -62,9 +73,9 @@ class Recurrence:
                 panels.pack(out, at, r[at, own].T, [None if bias is None else bias[at, own]])
             out = out[panels.size :]
 
-    def plan(self, threads: int, batch: int, steps: int) -> Plan:
+    def plan(self, threads: Amount, batch: Amount, steps: Amount) -> Plan:
         threads = useful_threads(threads, batch * steps * self.packed_bytes // (2 * self.target.lanes))
-        blocks = min(max(ceil_div(batch, BLOCK), ceil_div(threads, self.directions)), batch)
+        blocks = least(most(ceil_div(batch, BLOCK), ceil_div(threads, self.directions)), batch)
         return Plan(
             (batch, steps, blocks), blocks * self.directions, self._sums_bytes + 4 * BLOCK * self._pitch
         )

@@ -5,20 +5,37 @@ Each input is copied about once, not once for each tap, and the product then has
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from attrs import define, frozen
+
+from irc.backends.cpu.codegen import (
+    Amount,
+    Builder,
+    Index,
+    Plan,
+    Pointer,
+    Target,
+    Value,
+    ceil_div,
+    f32,
+    i64,
+    least,
+    most,
+    select,
+    u8,
+)
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.epilogue import Destination, Epilogue, Strides, row_strides
 from irc.backends.cpu.kernels.panels import Panels
-from irc.backends.cpu.kernels.tasks import ceil_div, round_up, share, unravel
+from irc.backends.cpu.kernels.tasks import aligned, round_up, share, unravel
 from irc.backends.cpu.kernels.vectors import clear
-from irc.backends.cpu.kernels.window import Geometry, Pair, Window, steps_inside
-from irc.backends.cpu.native import Builder, Index, Plan, Pointer, Target, Value, aligned, f32, i64, u8
+from irc.backends.cpu.kernels.window import Geometry, Plane, span, steps_inside
+from irc.backends.cpu.program.operations import Window
 
 
-@dataclass
+@define
 class Block:
     """The output pixels of a task: either whole rows, or a part of one row."""
 
@@ -37,7 +54,7 @@ class Writer(NamedTuple):
     prefetch: Callable[[Value, Value], None] = lambda panel, pixel: None
 
 
-@dataclass(frozen=True)
+@frozen
 class SlidingProduct:
     """Its pointers are (x, packed, output, *operands)."""
 
@@ -79,7 +96,14 @@ class SlidingProduct:
         return self.sliding.strides[1] if self.sliding.kernel[1] == 1 else 1
 
     def _plan(
-        self, threads: int, batch: int, size: Pair, grid: Pair, pads: Pair, strides: Strides, in_place: bool
+        self,
+        threads: Amount,
+        batch: Amount,
+        size: Plane,
+        grid: Plane,
+        pads: Plane,
+        strides: Strides,
+        in_place: Amount,
     ) -> Plan:
         panels, window, (height, width) = self.panels, self.sliding, grid
         pixel_bytes = self._pixel * panels.arithmetic.element.bits // 8
@@ -88,33 +112,19 @@ class SlidingProduct:
         product = panels.product(height * width, row_bytes, copies, panels.sets // self.groups)
         threads = product.threads(threads)
         blocks = product.row_blocks(threads)
-        if blocks <= height:
-            bands, segments, block = blocks, 1, (ceil_div(height, blocks), width)
-        else:
-            segments = ceil_div(blocks, max(height, 1))
-            bands, block = height, (1, ceil_div(width, segments))
-        blocks = bands * segments if copies * height * width else 0
-        groups = product.panel_groups(threads, blocks, not in_place) if blocks else 0
-        staged_rows = min(window.span(0, block[0]), window.kernel[0] * block[0])
-        staged_columns = ceil_div(window.span(1, block[1]), self._column_step)
+        bands, segments = least(blocks, height), ceil_div(blocks, most(height, 1))
+        block = ceil_div(height, bands), ceil_div(width, segments)
+        blocks = select(least(copies, height, width), bands * segments, 0)
+        groups = product.panel_groups(threads, blocks, 1 - in_place)
+        staged_rows = least(span(window, 0, block[0]), window.kernel[0] * block[0])
+        staged_columns = ceil_div(span(window, 1, block[1]), self._column_step)
         offsets = panels.sums_bytes(block[0] * block[1])
         stage = offsets + aligned(8 * block[0] * block[1])
         scratch = (
-            stage + 64 + (0 if in_place else aligned(max(0, staged_rows * staged_columns * pixel_bytes)))
+            stage + 64 + select(in_place, 0, aligned(most(0, staged_rows * staged_columns * pixel_bytes)))
         )
         strides = row_strides(strides, self.epilogue, self.channels, self.outputs)
-        integers = (
-            *strides,
-            *size,
-            *grid,
-            *pads,
-            bands,
-            segments,
-            groups,
-            offsets,
-            stage,
-            in_place,
-        )
+        integers = (*strides, *size, *grid, *pads, bands, segments, groups, offsets, stage, in_place)
         return Plan(integers, copies * blocks * groups, scratch)
 
     def emit(self, b: Builder) -> None:
@@ -167,11 +177,11 @@ class SlidingProduct:
         """Copy a block's inputs. Returns the distances between rows of outputs and between rows of taps."""
         b, window, pixel, step = source.b, self.sliding, self._pixel, self._column_step
         channels, (down, across), dilation = self.channels // self.groups, window.strides, window.dilations[0]
-        columns = ((block.width - 1) * across + window.span(1) + (step - 1)) // step
+        columns = ((block.width - 1) * across + window.extent(1) + (step - 1)) // step
         x = block.x * across - geometry.left
         first, end = steps_inside(x, step, columns, geometry.width)
         # Where the windows leave rows out, each row of taps gets its own copy of the rows under it.
-        together, apart = (block.height - 1) * down + window.span(0), block.height * window.kernel[0]
+        together, apart = (block.height - 1) * down + window.extent(0), block.height * window.kernel[0]
         sparse = apart < together
         contiguous = (stride * step).eq(pixel) & (pixel == channels)
         for row in b.range(together.at_most(apart)):

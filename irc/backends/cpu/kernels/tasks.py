@@ -1,10 +1,11 @@
 """Cutting work into tasks. Work is counted in vector multiply-adds, of which a core does two in a cycle."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
-from irc.backends.cpu.native import Index, Value, i64
+from irc.backends.cpu.codegen import Amount, Index, Value, ceil_div, equal, i64, least, most, select
 
+CACHE_LINE = 64
 THREAD_WORK = 8192
 """The least work that pays for bringing in another thread."""
 TASK_WORK = 32768
@@ -19,23 +20,32 @@ STREAMING_ROWS = 4
 """Below this many rows, a product takes as long as loading its weights does."""
 
 
-def ceil_div(x: int, y: int) -> int:
-    return -(-x // y)
-
-
-def round_up(x: int, multiple: int) -> int:
+@overload
+def round_up(x: int, multiple: int) -> int: ...
+@overload
+def round_up(x: Amount, multiple: Amount) -> Amount: ...
+def round_up(x: Amount, multiple: Amount) -> Amount:
     return ceil_div(x, multiple) * multiple
 
 
-def useful_threads(threads: int, work: int) -> int:
-    return max(1, min(threads, work // THREAD_WORK))
+@overload
+def aligned(size: int) -> int: ...
+@overload
+def aligned(size: Amount) -> Amount: ...
+def aligned(size: Amount) -> Amount:
+    """Bytes, rounded up to whole cache lines."""
+    return round_up(size, CACHE_LINE)
 
 
-def task_count(threads: int, items: int, item_work: int) -> int:
+def useful_threads(threads: Amount, work: Amount) -> Amount:
+    return most(1, least(threads, work // THREAD_WORK))
+
+
+def task_count(threads: Amount, items: Amount, item_work: Amount) -> Amount:
     """Into how many even tasks to cut a sequence of items."""
     work = items * item_work
     threads = useful_threads(threads, work)
-    return min(items, 1 if threads == 1 else threads * max(1, work // (TASK_WORK * threads)))
+    return least(items, select(threads > 1, threads * most(1, work // (TASK_WORK * threads)), 1))
 
 
 def share(task: Value, tasks: Index, items: Index) -> tuple[Value, Value]:
@@ -69,37 +79,34 @@ def coordinates(first: Value, end: Value, *sizes: Index) -> Iterator[tuple[Value
 class Product(NamedTuple):
     """The sizes that decide how `copies` equal products are cut into blocks of rows and of panels."""
 
-    rows: int
-    row_bytes: int
-    panels: int
+    rows: Amount
+    row_bytes: Amount
+    panels: Amount
     panel_columns: int
-    work: int
+    work: Amount
     """For one row and one panel."""
-    copies: int = 1
+    copies: Amount = 1
 
-    def threads(self, available: int) -> int:
-        return useful_threads(
-            available, self.copies * max(self.rows, STREAMING_ROWS) * self.panels * self.work
-        )
+    def threads(self, available: Amount) -> Amount:
+        rows = most(self.rows, STREAMING_ROWS)
+        return useful_threads(available, self.copies * rows * self.panels * self.work)
 
-    def row_blocks(self, threads: int) -> int:
-        limit = min(max(BLOCK_BYTES // max(self.row_bytes, 1), BLOCK_ROWS[0]), BLOCK_ROWS[-1])
+    def row_blocks(self, threads: Amount) -> Amount:
+        limit = least(most(BLOCK_BYTES // most(self.row_bytes, 1), BLOCK_ROWS[0]), BLOCK_ROWS[-1])
         columns = self.panels * self.panel_columns
-        blocks = ceil_div(self.rows, 2 * limit if columns >= WEIGHT_BOUND * self.rows else limit)
+        blocks = ceil_div(self.rows, select(columns >= WEIGHT_BOUND * self.rows, 2 * limit, limit))
         # Threads share the smaller side and part the larger, unless the panels do not part evenly.
-        tall = self.rows >= columns
-        uneven = self.panels % threads and self.panels < 8 * threads and self.rows >= 8 * threads
-        if (self.copies * blocks) % threads and self.copies < 4 * threads and (blocks > 1 or tall or uneven):
-            blocks = round_up(blocks, threads)
-        return max(1, min(blocks, self.rows))
+        is_tall = self.rows >= columns
+        is_uneven = (self.panels % threads > 0) & (self.panels < 8 * threads) & (self.rows >= 8 * threads)
+        leaves_idle = (self.copies * blocks % threads > 0) & (self.copies < 4 * threads)
+        blocks = select(leaves_idle & ((blocks > 1) | is_tall | is_uneven), round_up(blocks, threads), blocks)
+        return most(1, least(blocks, self.rows))
 
-    def panel_groups(self, threads: int, blocks: int, staged: bool) -> int:
+    def panel_groups(self, threads: Amount, blocks: Amount, staged: Amount) -> Amount:
         """How many tasks share a block. Each of them copies a `staged` block, so those are few."""
-        blocks *= self.copies
-        least = 1 if blocks % threads == 0 or blocks >= 8 * threads else threads
-        if staged or threads == 1:
-            return min(self.panels, least)
-        work = max(self.rows * self.copies // blocks, STREAMING_ROWS) * self.work
-        if work >= TASK_WORK // 2:
-            return self.panels
-        return min(self.panels, round_up(max(1, self.panels * work // TASK_WORK), least))
+        blocks = most(blocks * self.copies, 1)
+        fewest = select(equal(blocks % threads, 0) | (blocks >= 8 * threads), 1, threads)
+        work = most(self.rows * self.copies // blocks, STREAMING_ROWS) * self.work
+        merged = round_up(most(1, self.panels * work // TASK_WORK), fewest)
+        many = select(work >= TASK_WORK // 2, self.panels, merged)
+        return least(self.panels, select(staged | equal(threads, 1), fewest, many))

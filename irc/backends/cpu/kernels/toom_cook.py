@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from irc.backends.cpu.codegen import Value
 from irc.backends.cpu.kernels.arithmetic import Array
-from irc.backends.cpu.native import Value
 
 POINTS = {4: (0, 1, -1), 6: (0, 1, -1, 2, -0.5), 8: (0, 1, -1, 2, -2, 0.5, -0.5)}
 """For each number of products, where the polynomials are evaluated besides infinity."""

@@ -4,30 +4,31 @@ Counted before the pads are cropped, output j * stride + phase takes input j - t
 (phase + t * stride) / dilation. So each output is written once, and the epilogue applies as anywhere else.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
 import numpy as np
+from attrs import frozen
 
+from irc.backends.cpu.codegen import Amount, Plan, Pointer, Value, ceil_div, i64, u32
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
 from irc.backends.cpu.kernels.epilogue import Destination, Strides
 from irc.backends.cpu.kernels.microkernel import best_tile
 from irc.backends.cpu.kernels.panels import Panels
 from irc.backends.cpu.kernels.sliding import Block, SlidingProduct, Writer
-from irc.backends.cpu.kernels.tasks import ceil_div, unravel
+from irc.backends.cpu.kernels.tasks import unravel
 from irc.backends.cpu.kernels.vectors import unrolled_pieces
-from irc.backends.cpu.kernels.window import Geometry, Pair, Window
-from irc.backends.cpu.native import Plan, Pointer, Value, i64, u32
+from irc.backends.cpu.kernels.window import Geometry, Plane
+from irc.backends.cpu.program.operations import Window
 
 
-@dataclass(frozen=True)
+@frozen
 class TransposedConvolution(SlidingProduct):
     """Always in f32."""
 
     @cached_property
     def sliding(self) -> Window:
-        height, width = (ceil_div(self.window.span(axis), self.window.strides[axis]) for axis in (0, 1))
+        height, width = (ceil_div(self.window.extent(axis), self.window.strides[axis]) for axis in (0, 1))
         return Window((height, width))
 
     @property
@@ -67,10 +68,10 @@ class TransposedConvolution(SlidingProduct):
             self.panels.pack(out, group * sets + index, flat, [shift])
 
     def plan(
-        self, threads: int, batch: int, size: Pair, output: Pair, pads: Pair, strides: Strides = None
+        self, threads: Amount, batch: Amount, size: Plane, output: Plane, pads: Plane, strides: Strides = None
     ) -> Plan:
         (down, across), (tall, wide) = self.window.strides, self.sliding.kernel
-        (y, above), (x, before) = divmod(pads[0], down), divmod(pads[1], across)
+        y, above, x, before = pads[0] // down, pads[0] % down, pads[1] // across, pads[1] % across
         grid = ceil_div(output[0] + above, down), ceil_div(output[1] + before, across)
         plan = self._plan(threads, batch, size, grid, (tall - 1 - y, wide - 1 - x), strides, in_place=False)
         return plan._replace(integers=(*plan.integers, *output, above, before))

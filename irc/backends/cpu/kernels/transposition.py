@@ -1,16 +1,16 @@
 """Copies 32-bit elements between layouts whose innermost axes differ, a square of vectors at a time."""
 
-from dataclasses import dataclass
+from attrs import frozen
 
-from irc.backends.cpu.kernels.tasks import ceil_div, share, task_count, unravel
+from irc.backends.cpu.codegen import Amount, Builder, Plan, Target, ceil_div, f32, least
+from irc.backends.cpu.kernels.tasks import share, task_count, unravel
 from irc.backends.cpu.kernels.vectors import Rows, transpose, transposed
-from irc.backends.cpu.native import Builder, Plan, Target, f32
 
 BLOCK = 64
 """The side of the part of a matrix that is one item of work. Its lines on both sides stay in the L1 cache."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Transposition:
     """target[n, j, i] = source[n, i, j]. Its pointers are (source, target)."""
 
@@ -18,17 +18,17 @@ class Transposition:
 
     def plan(
         self,
-        threads: int,
-        count: int,
-        rows: int,
-        columns: int,
-        source: tuple[int, int],
-        result: tuple[int, int],
+        threads: Amount,
+        count: Amount,
+        rows: Amount,
+        columns: Amount,
+        source: tuple[Amount, Amount],
+        result: tuple[Amount, Amount],
     ) -> Plan:
         """`source` and `result` are the elements between matrices and between their own rows."""
         down, across = ceil_div(rows, BLOCK), ceil_div(columns, BLOCK)
         items = count * down * across
-        tasks = task_count(threads, items, min(rows, BLOCK) * min(columns, BLOCK))
+        tasks = task_count(threads, items, least(rows, BLOCK) * least(columns, BLOCK))
         return Plan((tasks, items, down, across, rows, columns, *source, *result), tasks)
 
     def emit(self, b: Builder) -> None:

@@ -1,13 +1,14 @@
 """Small pieces that the kernels share: covering a row with vectors, copying and transposing."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from irc.backends.cpu.native import Builder, Index, Pointer, Value, i32
+from attrs import frozen
+
+from irc.backends.cpu.codegen import Builder, Index, Pointer, Value, i32
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     """A matrix in memory, which gives the address of a row when called."""
 

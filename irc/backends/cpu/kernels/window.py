@@ -1,34 +1,35 @@
 """The geometry of kernels that slide over images held as [batch, height, width, channels]."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from irc.backends.cpu.kernels.tasks import ceil_div, share, task_count, unravel
-from irc.backends.cpu.native import Builder, Plan, Pointer, Value
+from irc.backends.cpu.codegen import (
+    Amount,
+    Builder,
+    Plan,
+    Pointer,
+    Value,
+    ceil_div,
+    least,
+)
+from irc.backends.cpu.kernels.tasks import share, task_count, unravel
+from irc.backends.cpu.program.operations import Window
 
 STRETCH = 128
 """The most pixels of a row that make one item of work."""
 
-Pair = tuple[int, int]
-"""A height and a width. One-dimensional data has the height 1."""
+Plane = tuple[Amount, Amount]
+"""A height and a width."""
 
 
-class Window(NamedTuple):
-    kernel: Pair
-    strides: Pair = (1, 1)
-    dilations: Pair = (1, 1)
+def span(window: Window, axis: int, outputs: Amount) -> Any:
+    """How many inputs lie under that many consecutive outputs."""
+    return (outputs - 1) * window.strides[axis] + window.extent(axis)
 
-    @property
-    def taps(self) -> int:
-        return self.kernel[0] * self.kernel[1]
 
-    def span(self, axis: int, outputs: int = 1) -> int:
-        """How many inputs lie under that many consecutive outputs."""
-        return (outputs - 1) * self.strides[axis] + (self.kernel[axis] - 1) * self.dilations[axis] + 1
-
-    def inside(self, axis: int, start: Value, size: Value) -> tuple[Value, Value]:
-        """The range of taps that fall in 0..size when the first one is at `start`."""
-        return steps_inside(start, self.dilations[axis], self.kernel[axis], size)
+def taps_inside(window: Window, axis: int, start: Value, size: Value) -> tuple[Value, Value]:
+    """The range of taps that fall in 0..size when the first one is at `start`."""
+    return steps_inside(start, window.dilations[axis], window.kernel[axis], size)
 
 
 def steps_inside(start: Value, step: int, count: Value | int, size: Value) -> tuple[Value, Value]:
@@ -65,11 +66,13 @@ class Stretch(NamedTuple):
     columns: tuple[Value, Value]
 
 
-def plan_stretches(threads: int, batch: int, size: Pair, output: Pair, pads: Pair, work: int) -> Plan:
+def plan_stretches(
+    threads: Amount, batch: Amount, size: Plane, output: Plane, pads: Plane, work: int
+) -> Plan:
     """Share an image's rows among tasks, for a kernel that does `work` for each pixel on its own."""
     per_row = ceil_div(output[1], STRETCH)
     items = batch * output[0] * per_row
-    tasks = task_count(threads, items, min(output[1], STRETCH) * work)
+    tasks = task_count(threads, items, least(output[1], STRETCH) * work)
     return Plan((*size, *output, *pads, tasks, items, per_row), tasks)
 
 
@@ -84,6 +87,6 @@ def stretches(source: Pointer, stride: Value, window: Window, geometry: Geometry
             source + image * geometry.height * geometry.width * stride,
             (image * geometry.output_height + y) * geometry.output_width,
             top,
-            window.inside(0, top, geometry.height),
+            taps_inside(window, 0, top, geometry.height),
             (part * STRETCH, ((part + 1) * STRETCH).at_most(geometry.output_width)),
         )

@@ -6,18 +6,32 @@ of each phase interleave.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from attrs import frozen
 
+from irc.backends.cpu.codegen import (
+    Amount,
+    Builder,
+    Plan,
+    Pointer,
+    Target,
+    Value,
+    ceil_div,
+    f32,
+    i64,
+    least,
+    select,
+    u8,
+    u64,
+)
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
 from irc.backends.cpu.kernels.epilogue import LINE, Destination, Epilogue, Strides, row_strides
 from irc.backends.cpu.kernels.panels import Panels
 from irc.backends.cpu.kernels.tasks import (
     WEIGHT_BOUND,
-    ceil_div,
     coordinates,
     round_up,
     share,
@@ -26,8 +40,8 @@ from irc.backends.cpu.kernels.tasks import (
 )
 from irc.backends.cpu.kernels.toom_cook import Transforms, transform, transforms
 from irc.backends.cpu.kernels.vectors import Piece, Rows, clear, pieces
-from irc.backends.cpu.kernels.window import Geometry, Pair, Window
-from irc.backends.cpu.native import Builder, Plan, Pointer, Target, Value, f32, i64, u8, u64
+from irc.backends.cpu.kernels.window import Geometry, Plane, taps_inside
+from irc.backends.cpu.program.operations import Pair, Window
 
 BLOCK_BYTES = 512 << 10
 """The transformed inputs and sums of a block, unless that would be too few tiles to pay for the weights."""
@@ -43,7 +57,7 @@ class _Corner(NamedTuple):
     x: Value
 
 
-@dataclass(frozen=True)
+@frozen
 class WinogradConvolution:
     """For stride 1 and one group. Its pointers are (x, packed, output, *operands).
 
@@ -96,26 +110,25 @@ class WinogradConvolution:
 
         self._panels.pack_lazily(out, 0, transformed, [bias])
 
-    def tiles(self, batch: int, output: Pair) -> int:
+    def tiles(self, batch: Amount, output: Plane) -> Amount:
         down, across = self._grid(output)
         return batch * down * across * self.window.dilations[0] * self.window.dilations[1]
 
-    def _grid(self, output: Pair) -> list[int]:
+    def _grid(self, output: Plane) -> list[Amount]:
         return [ceil_div(output[axis], self.tile[axis] * self.window.dilations[axis]) for axis in (0, 1)]
 
     def plan(
-        self, threads: int, batch: int, size: Pair, output: Pair, pads: Pair, strides: Strides = None
+        self, threads: Amount, batch: Amount, size: Plane, output: Plane, pads: Plane, strides: Strides = None
     ) -> Plan:
         panels, (depth, input_pitch, sum_pitch) = self._panels, self._pitches
         tiles = self.tiles(batch, output)
         threads = useful_threads(threads, tiles * panels.size // (4 * self.target.lanes))
-        if self.outputs >= WEIGHT_BOUND * tiles and panels.per_set >= threads:
-            blocks, groups = min(tiles, 1), threads
-        else:
-            fitting = BLOCK_BYTES // (4 * (input_pitch + sum_pitch))
-            limit = min(max(fitting, 2 * panels.tile.rows, self.outputs // 8), BLOCK_TILES)
-            blocks, groups = min(round_up(ceil_div(tiles, limit), threads), tiles), 1
-        scratch = 4 * (depth + ceil_div(tiles, max(blocks, 1)) * (input_pitch + sum_pitch))
+        parts_weights = (self.outputs >= WEIGHT_BOUND * tiles) & (panels.per_set >= threads)
+        fitting = BLOCK_BYTES // (4 * (input_pitch + sum_pitch))
+        limit = min(max(fitting, 2 * panels.tile.rows, self.outputs // 8), BLOCK_TILES)
+        blocks = least(select(parts_weights, 1, round_up(ceil_div(tiles, limit), threads)), tiles)
+        groups = select(parts_weights, threads, 1)
+        scratch = 4 * (depth + ceil_div(tiles, blocks) * (input_pitch + sum_pitch))
         strides = row_strides(strides, self.epilogue, self.channels, self.outputs)
         integers = (*strides, *size, *output, *pads, *self._grid(output), tiles, blocks, groups)
         return Plan(integers, blocks * groups, scratch)
@@ -186,8 +199,8 @@ class WinogradConvolution:
         b, lanes, width = panel.b, self.target.lanes, self._panels.tile.width
         results = Rows(b.stack(f32, self.tile[0] * self.tile[1] * width), width)
         tile = Window(self.tile, dilations=self.window.dilations)
-        _, rows = tile.inside(0, corner.y, geometry.output_height)
-        _, columns = tile.inside(1, corner.x, geometry.output_width)
+        _, rows = taps_inside(tile, 0, corner.y, geometry.output_height)
+        _, columns = taps_inside(tile, 1, corner.x, geometry.output_width)
 
         def pixels() -> Iterator[tuple[Value, Value]]:
             for row in b.range(rows):

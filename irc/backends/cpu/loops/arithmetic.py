@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import cast
 
-from irc.backends.cpu import native
+from irc.backends.cpu import codegen
+from irc.backends.cpu.codegen import Builder, Type, Value, vector_math
+from irc.backends.cpu.loops import halves
 from irc.backends.cpu.loops.code import Instruction
-from irc.backends.cpu.native import Builder, Type, Value, vector_math
-from irc.backends.cpu.terms import DIVISIONS, LIBRARY_CALLS, POLYNOMIALS
-from irc.core.element_type import ElementType, bf16, boolean
+from irc.backends.cpu.program.terms import DIVISIONS, LIBRARY_CALLS, POLYNOMIALS, Op
+from irc.core.element_type import ElementType, bf16, boolean, f16
 
 
 class Fault(IntEnum):
@@ -21,37 +22,39 @@ class Fault(IntEnum):
 
 FAULTS = {Fault.INDEX: "an index is out of range", Fault.DIVISION: "integer division by zero"}
 
-_DIRECT: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "abs": operator.abs,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "not": operator.invert,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
-    "equal": Value.eq,
-    "not_equal": Value.ne,
-    "select": Value.select,
-    "maximum": Value.maximum,
-    "minimum": Value.minimum,
-    "at_least": Value.at_least,
-    "at_most": Value.at_most,
-    "fma": Value.fma,
+_DIRECT: dict[Op, Callable[..., Value]] = {
+    Op.ADD: operator.add,
+    Op.SUBTRACT: operator.sub,
+    Op.MULTIPLY: operator.mul,
+    Op.NEGATIVE: operator.neg,
+    Op.ABS: operator.abs,
+    Op.AND: operator.and_,
+    Op.OR: operator.or_,
+    Op.XOR: operator.xor,
+    Op.NOT: operator.invert,
+    Op.SHIFT_LEFT: operator.lshift,
+    Op.SHIFT_RIGHT: operator.rshift,
+    Op.LESS: operator.lt,
+    Op.LESS_EQUAL: operator.le,
+    Op.GREATER: operator.gt,
+    Op.GREATER_EQUAL: operator.ge,
+    Op.EQUAL: Value.eq,
+    Op.NOT_EQUAL: Value.ne,
+    Op.SELECT: Value.select,
+    Op.MAXIMUM: Value.maximum,
+    Op.MINIMUM: Value.minimum,
+    Op.AT_LEAST: Value.at_least,
+    Op.AT_MOST: Value.at_most,
+    Op.FMA: Value.fma,
 }
 
 
 def in_memory(type: ElementType) -> Type:
-    return native.u16 if type is bf16 else native.stored_as(type.dtype)
+    return codegen.u16 if type is bf16 or type is f16 else codegen.stored_as(type.dtype)
 
 
 def in_registers(type: ElementType) -> Type:
-    return native.i1 if type is boolean else in_memory(type)
+    return codegen.i1 if type is boolean else in_memory(type)
 
 
 def is_scalar_only(instruction: Instruction) -> bool:
@@ -59,55 +62,56 @@ def is_scalar_only(instruction: Instruction) -> bool:
     op, type = instruction.op, instruction.type
     if op in POLYNOMIALS:
         return type.bitwidth > 32
-    return op in LIBRARY_CALLS or (op in DIVISIONS and not (op == "divide" and type.is_float))
+    return op in LIBRARY_CALLS or (op in DIVISIONS and not (op is Op.DIVIDE and type.is_float))
 
 
 def compute(b: Builder, code: Sequence[Instruction], at: int, args: Sequence[Value]) -> Value:
     """The value of `code[at]`, given those of its arguments."""
-    op, type, sources, detail = code[at]
-    if op == "number":
-        return b.value(float(detail) if type.is_float else int(detail), in_registers(type))
-    if op == "convert":
+    op, type, sources, digits, *_ = code[at]
+    name = op.name.lower()
+    if op is Op.NUMBER:
+        return b.value(float(digits) if type.is_float else int(digits), in_registers(type))
+    if op is Op.CONVERT:
         return _converted(args[0], code[sources[0]].type, type)
+    if op is Op.BITS:
+        return args[0].bitcast(in_registers(type))
     if op in _DIRECT:
         return _DIRECT[op](*args)
     if op in DIVISIONS:
         return _divided(op, *args)
     if is_scalar_only(code[at]):
-        return b.call(op + "f" * (type.bitwidth == 32), args[0].type, *args)
+        return b.call(name + "f" * (type.bitwidth == 32), args[0].type, *args)
     if op in POLYNOMIALS:
-        return cast(Value, getattr(vector_math, op)(*args))
-    return b.intrinsic(op, *args)
+        return cast(Value, getattr(vector_math, name)(*args))
+    return b.intrinsic(name, *args)
 
 
 def _converted(x: Value, old: ElementType, new: ElementType) -> Value:
-    if old is bf16:
-        return (x.cast(native.u32) << 16).bitcast(native.f32)
-    if new is bf16:
-        bits = x.bitcast(native.u32)
-        nearest_even = (bits + ((bits >> 16) & 1) + 0x7FFF) >> 16
-        return x.ne(x).select(0x7FC0, nearest_even).cast(native.u16)
+    if old is bf16 or old is f16:
+        return halves.from_bf16(x) if old is bf16 else halves.from_f16(x)
+    if new is bf16 or new is f16:
+        return halves.to_bf16(x) if new is bf16 else halves.to_f16(x)
     return x.cast(in_registers(new))
 
 
-def _divided(op: str, x: Value, y: Value) -> Value:
+def _divided(op: Op, x: Value, y: Value) -> Value:
     if x.type.is_float:
-        if op == "divide":
+        if op is Op.DIVIDE:
             return x / y
         remainder = x % y
     else:
         x.b.fail_if(y.eq(0), Fault.DIVISION)
         if x.type.kind == "u":
-            return x % y if op.endswith("mod") else x // y
+            return x % y if op in (Op.MOD, Op.FLOOR_MOD) else x // y
         safe = y.eq(-1).select(1, y)  # The lowest integer over -1 would trap.
         quotient, remainder = y.eq(-1).select(-x, x // safe), x % safe
-        if op == "divide":
+        if op is Op.DIVIDE:
             return quotient
-    if op == "mod":
+    if op is Op.MOD:
         return remainder
     rounded_up = remainder.ne(0) & ((remainder < 0) ^ (y < 0))
     return (
         rounded_up.select(remainder + y, remainder)
-        if op == "floor_mod"
+        if op is Op.FLOOR_MOD
         else quotient - rounded_up.cast(x.type)
     )

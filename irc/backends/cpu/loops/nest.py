@@ -3,14 +3,25 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from irc.backends.cpu.codegen import Target
 from irc.backends.cpu.loops.arithmetic import is_scalar_only
-from irc.backends.cpu.loops.code import Instruction, flattened
-from irc.backends.cpu.loops.kernel import Argument, LoopKernel
-from irc.backends.cpu.native import Target
-from irc.backends.cpu.sizes import Shape, Size, limits, product
-from irc.backends.cpu.terms import COSTLY, REDUCTIONS, Affine, Buffer, Term, ordered
+from irc.backends.cpu.loops.code import Argument, Instruction, flattened
+from irc.backends.cpu.loops.kernel import LoopKernel
+from irc.backends.cpu.program.buffers import Buffer
+from irc.backends.cpu.program.sizes import Shape, Size, limits, product
+from irc.backends.cpu.program.terms import (
+    COSTLY,
+    REDUCTIONS,
+    SCANS,
+    Access,
+    Affine,
+    Coordinate,
+    Op,
+    Term,
+    places_in,
+)
 
-_ACCESSES = ("load", "store", "kept")
+_ACCESSES = (Op.LOAD, Op.STORE, Op.KEPT)
 _WIDEST_REDUCTION = 4
 """In registers. Several accumulators hide the latency of an addition."""
 
@@ -23,10 +34,10 @@ class Nest(NamedTuple):
 
 
 def loop_nest(
-    shape: Shape, order: Sequence[int], rows: Sequence[int], stores: Sequence[Term], target: Target
+    shape: Shape, order: Sequence[int], rows: Sequence[int], stores: Sequence[Access], target: Target
 ) -> Nest:
     """The kernel that runs `stores` over `shape`. `order` has the axes from the outermost in memory."""
-    places = [term.detail for term in ordered(stores) if term.op == "index"]
+    places = places_in(stores)
     order = [axis for axis in order if shape[axis] != 1]
     kept = _merged([axis for axis in order if axis not in rows], shape, places)
     reduced = _merged([axis for axis in order if axis in rows], shape, places)
@@ -44,17 +55,17 @@ def loop_nest(
             else arguments.setdefault(size, Argument(len(arguments), _is_flag(size)))
         )
 
-    def anonymous(instruction: Instruction) -> Instruction:
-        if instruction.op in _ACCESSES:
-            return instruction._replace(detail=buffers.setdefault(instruction.detail, len(buffers)))
-        if instruction.op != "index":
-            return instruction
-        offset, strides = instruction.detail
+    def anonymous(term: Term) -> Instruction | None:
+        if isinstance(term, Access):
+            return Instruction(term.op, term.type, pointer=buffers.setdefault(term.buffer, len(buffers)))
+        if not isinstance(term, Coordinate):
+            return None
+        offset, strides = term.place
         steps = tuple(argument(strides[group[-1]] if group else 0, is_fixed=True) for group in groups)
-        return instruction._replace(detail=(argument(offset, is_fixed=offset == 0), steps))
+        return Instruction(term.op, term.type, offset=argument(offset, is_fixed=offset == 0), strides=steps)
 
-    code = tuple(map(anonymous, flattened(stores)))
-    is_serial = any(len(store.args) > 2 for store in stores)  # Scattered stores may collide.
+    code = tuple(flattened(stores, anonymous))
+    is_serial = not all(store.is_affine for store in stores)  # Scattered stores may collide.
     lanes = 1 if is_serial else _lanes(code, vector_axis, extents, len(reduced), target)
     static = tuple(extent if isinstance(extent, int) else None for extent in extents)
     types = tuple(buffer.type for buffer in buffers)
@@ -81,21 +92,21 @@ def _merged(axes: Sequence[int], shape: Shape, places: Sequence[Affine]) -> list
 def _lanes(code: Sequence[Instruction], axis: int, extents: Sequence[Size], rows: int, target: Target) -> int:
     extent, kept = extents[axis], len(extents) - rows
     varies: list[bool] = []
-    for op, _, args, detail in code:
+    for op, _, args, _, _, _, strides in code:
+        if op in SCANS and axis >= kept:
+            return 1
         is_reduced = op in REDUCTIONS and axis >= kept
-        varies.append(
-            detail[1][axis] != 0 if op == "index" else not is_reduced and any(varies[a] for a in args)
-        )
+        varies.append(strides[axis] != 0 if strides else not is_reduced and any(varies[a] for a in args))
     inner = [instruction for instruction, is_inner in zip(code, varies, strict=True) if is_inner]
     if any(map(is_scalar_only, inner)):
         return 1
 
     def is_scattered(instruction: Instruction) -> bool:
         at, *rest = instruction.args
-        step = code[at].detail[1][axis]
-        is_shifted = instruction.op == "load" and bool(rest) and varies[rest[0]]
+        step = code[at].strides[axis]
+        is_shifted = instruction.op is Op.LOAD and bool(rest) and varies[rest[0]]
         return is_shifted or not (
-            step == 1 or (isinstance(step, Argument) and step.is_flag and instruction.op == "load")
+            step == 1 or (isinstance(step, Argument) and step.is_flag and instruction.op is Op.LOAD)
         )
 
     # Gathers are slower than scalar loads, so they pay only beside real arithmetic.

@@ -1,4 +1,8 @@
-"""Turns a Function into steps. Importing a module of rules registers them."""
+"""Turns a Function into a `Program`, without regard to the target.
+
+`prepare` optimizes a copy. The `driver` walks it, and gives each node to its rule, which works through the
+`lowerer`. The other modules hold the rules, by subject, and importing one registers them.
+"""
 
 from irc.backends.cpu.lowering import (  # noqa: F401
     attention,
@@ -8,10 +12,13 @@ from irc.backends.cpu.lowering import (  # noqa: F401
     movement,
     products,
     quantization,
+    random,
     recurrent,
     reduction,
     resizing,
+    scans,
 )
 from irc.backends.cpu.lowering.driver import lower
+from irc.backends.cpu.lowering.prepare import prepared
 
-__all__ = ["lower"]
+__all__ = ["lower", "prepared"]

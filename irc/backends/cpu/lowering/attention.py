@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from irc import ops
-from irc.backends.cpu import kernels
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
-from irc.backends.cpu.lowering.products import floats, row_major, stacked, start, steps_of
-from irc.backends.cpu.sizes import Shape, product
-from irc.backends.cpu.steps import Launch
-from irc.backends.cpu.tensor import Tensor
+from irc.backends.cpu.lowering.products import floats, row_major, stacked, steps_of
+from irc.backends.cpu.program.operations import Attend
+from irc.backends.cpu.program.sizes import Shape, product
+from irc.backends.cpu.program.steps import Invoke
+from irc.backends.cpu.program.tensor import Tensor
 from irc.core.element_type import boolean, f32
 from irc.core.output import Output
 
@@ -46,14 +48,11 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
         mask = row_major(lower, lower.broadcast(mask, (*mask.shape[:-1], keys)))
         views["mask"] = stacked(lower, lower.broadcast(mask, (*mask.shape[:-2], queries, keys)), batch)
         masked = "boolean" if mask.type is boolean else "additive"
-    kernel = kernels.Attention(lower.options.target, depth, width, masked, node.causal, node.zeroes_nan)
-    pointers, arguments = [start(view) for view in views.values()], [*result.shape[:3], keys, scale]
-    strides = {name: steps_of(view) for name, view in views.items()} | {"group": group}
-    rows = product(result.shape[:3])
-    flops = rows * keys * (2 * (depth + width))
-    lower.add(
-        Launch(kernel, kernel.plan, pointers, arguments, [result.buffer], rows, flops, keywords=strides)
-    )
+    operation, rows = Attend(depth, width, masked, node.causal, node.zeroes_nan), product(result.shape[:3])
+    scale_bits, strides = int(np.float32(scale).view(np.int32)), tuple(map(steps_of, views.values()))
+    arguments = *result.shape[:3], keys, scale_bits, strides, group
+    addresses, flops = [view.start for view in views.values()], rows * keys * (2 * (depth + width))
+    lower.add(Invoke(operation, addresses, arguments, [result.buffer], rows, flops))
     return lower.reshape(result, shape)
 
 

@@ -1,17 +1,23 @@
 """Lowers convolutions and pooling. Their kernels work with channels last, and take 1-D as one row."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 from irc import ops
-from irc.backends.cpu import kernels
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
-from irc.backends.cpu.lowering.products import floats, matrix, start, take_bias
-from irc.backends.cpu.producers import Matrix, Producer
-from irc.backends.cpu.sizes import Shape, Size, product
-from irc.backends.cpu.steps import Launch
-from irc.backends.cpu.tensor import Tensor, channels_last
+from irc.backends.cpu.lowering.products import floats, matrix, take_bias
+from irc.backends.cpu.program.buffers import Matrix
+from irc.backends.cpu.program.operations import (
+    Convolve,
+    ConvolveTransposed,
+    Operation,
+    Pool,
+    PoolingMode,
+    Window,
+)
+from irc.backends.cpu.program.sizes import Shape, Size, product
+from irc.backends.cpu.program.steps import Invoke, Producer
+from irc.backends.cpu.program.tensor import Tensor, channels_last
 from irc.core.element_type import f32
 from irc.passes import rounding
 
@@ -21,7 +27,7 @@ class Sliding(NamedTuple):
 
     source: Matrix
     result: Tensor
-    window: kernels.Window
+    window: Window
     channels: int
     arguments: tuple[Size, Shape, Shape, Shape]
     """The batch, the input's and the output's height and width, and the pads before."""
@@ -40,7 +46,7 @@ def _sliding(lower: Lowerer, node: Any) -> Sliding:
 
     lower.same(data.shape[0], shape[0], "batch sizes")
     columns = ([int(sweep.taps), sweep.stride, sweep.dilation] for sweep in sweeps)
-    window = kernels.Window(*map(plane, zip(*columns, strict=True)))
+    window = Window(*map(plane, zip(*columns, strict=True)))
     before, after = (plane([lower.size(sweep[end]) for sweep in sweeps], 0) for end in (3, 4))
     order = channels_last(data.rank)
     arguments = shape[0], plane(data.shape[2:]), plane(shape[2:]), before
@@ -58,21 +64,18 @@ def convolve(lower: Lowerer, node: Any) -> Tensor:
     inputs, outputs = (groups * size for size in (sizes[1::-1] if is_forward else sizes[:2]))
     lower.same(channels, inputs, "the channels of data and filters")
     batch, plane, swept, _ = arguments
-    options, pixels = lower.options, product(swept)
-    make: Any = partial(kernels.TransposedConvolution, options.target, inputs, outputs, window, groups)
+    pixels = product(swept)
+    operation: Operation = ConvolveTransposed(inputs, outputs, window, groups)
     if is_forward:
         if filters.size > outputs * rounding.LONGEST_NARROW_PRODUCT:
             raise Declined("its sums are too long for f32")
-        winograd = options.winograd and window.taps > 1 and rounding.tolerates_noise(node, filters)
-        choices: dict[str, Any] = {"bf16": options.precision == "bf16", "winograd": winograd}
+        tolerates_noise = window.taps > 1 and rounding.tolerates_noise(node, filters)
         static = pixels if isinstance(pixels, int) else None
-        make = partial(
-            kernels.convolution, options.target, inputs, outputs, window, groups, pixels=static, **choices
-        )
+        operation = Convolve(inputs, outputs, window, groups, static, tolerates_noise)
     weights = filters.reshape(groups * sizes[0], sizes[1], *window.kernel)
     flops = batch * (pixels if is_forward else product(plane)) * (2 * math.prod(filters.shape))
-    bias, target = take_bias(lower, node, result, 1), Matrix(start(result), outputs)
-    lower.add(Producer(make, source, target, batch * pixels, outputs, weights, bias, arguments, flops))
+    bias, target = take_bias(lower, node, result, 1), Matrix(result.start, outputs)
+    lower.add(Producer(operation, source, target, batch * pixels, outputs, (weights, bias), arguments, flops))
     return result
 
 
@@ -83,9 +86,8 @@ def pool(lower: Lowerer, node: Any) -> list[Tensor | None]:
     if type(node) is ops.AvgPool and not node.exclude_pad and node.rounding_type == "ceil":
         raise Declined("it counts what lies beyond the pads")
     source, result, window, channels, arguments, pads_end = _sliding(lower, node)
-    mode: Any = "max" if type(node) is ops.MaxPool else "average" if node.exclude_pad else "average_with_pads"
-    kernel = kernels.Pooling(lower.options.target, channels, window, mode)
-    keywords = {"strides": (source.stride, channels), "pads_end": pads_end}
-    pointers, elements = [source.start, start(result)], product(result.shape)
-    lower.add(Launch(kernel, kernel.plan, pointers, arguments, [result.buffer], elements, keywords=keywords))
+    averaging: PoolingMode = "average" if node.attributes.get("exclude_pad") else "average_with_pads"
+    operation = Pool(channels, window, "max" if type(node) is ops.MaxPool else averaging)
+    sizes, addresses = (*arguments, (source.stride, channels), pads_end), [source.start, result.start]
+    lower.add(Invoke(operation, addresses, sizes, [result.buffer], product(result.shape)))
     return [result, *[None] * (len(node.outputs) - 1)]

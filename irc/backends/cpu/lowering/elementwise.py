@@ -5,26 +5,32 @@ from collections.abc import Callable
 from typing import Any
 
 from irc import ops
+from irc.backends.cpu.lowering import extents
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, working_type
-from irc.backends.cpu.tensor import Tensor
-from irc.backends.cpu.terms import Term, number
+from irc.backends.cpu.program.tensor import Tensor
+from irc.backends.cpu.program.terms import (
+    Number,
+    Op,
+    Term,
+)
 from irc.core.element_type import ElementType, bf16, boolean, f16, f32, f64, i32, i64, u64
 from irc.core.node import Node
 
-Formula = Callable[..., Term]
+Spelling = Callable[..., Term]
 """Takes the node and a term for each of its inputs."""
 
-_NAMED: dict[type[Node], str] = {
-    ops.Add: "add", ops.Subtract: "subtract", ops.Multiply: "multiply",
-    ops.Mod: "mod", ops.FloorMod: "floor_mod",
-    ops.Maximum: "maximum", ops.Minimum: "minimum", ops.Negative: "negative", ops.Abs: "abs",
-    ops.Equal: "equal", ops.NotEqual: "not_equal", ops.Less: "less", ops.LessEqual: "less_equal",
-    ops.Greater: "greater", ops.GreaterEqual: "greater_equal",
-    ops.LogicalAnd: "and", ops.LogicalOr: "or", ops.LogicalXor: "xor", ops.LogicalNot: "not",
-    ops.BitwiseAnd: "and", ops.BitwiseOr: "or", ops.BitwiseXor: "xor", ops.BitwiseNot: "not",
-    ops.Sqrt: "sqrt", ops.Exp: "exp", ops.Log: "log", ops.Erf: "erf", ops.Tanh: "tanh",
-    ops.Sin: "sin", ops.Cos: "cos", ops.Tan: "tan", ops.Asin: "asin", ops.Acos: "acos", ops.Atan: "atan",
-    ops.Sinh: "sinh", ops.Cosh: "cosh", ops.Asinh: "asinh", ops.Acosh: "acosh", ops.Atanh: "atanh",
+_NAMED: dict[type[Node], Op] = {
+    ops.Add: Op.ADD, ops.Subtract: Op.SUBTRACT, ops.Multiply: Op.MULTIPLY,
+    ops.Mod: Op.MOD, ops.FloorMod: Op.FLOOR_MOD,
+    ops.Maximum: Op.MAXIMUM, ops.Minimum: Op.MINIMUM, ops.Negative: Op.NEGATIVE, ops.Abs: Op.ABS,
+    ops.Equal: Op.EQUAL, ops.NotEqual: Op.NOT_EQUAL, ops.Less: Op.LESS, ops.LessEqual: Op.LESS_EQUAL,
+    ops.Greater: Op.GREATER, ops.GreaterEqual: Op.GREATER_EQUAL,
+    ops.LogicalAnd: Op.AND, ops.LogicalOr: Op.OR, ops.LogicalXor: Op.XOR, ops.LogicalNot: Op.NOT,
+    ops.BitwiseAnd: Op.AND, ops.BitwiseOr: Op.OR, ops.BitwiseXor: Op.XOR, ops.BitwiseNot: Op.NOT,
+    ops.Sqrt: Op.SQRT, ops.Exp: Op.EXP, ops.Log: Op.LOG, ops.Erf: Op.ERF, ops.Tanh: Op.TANH,
+    ops.Sin: Op.SIN, ops.Cos: Op.COS, ops.Tan: Op.TAN,
+    ops.Asin: Op.ASIN, ops.Acos: Op.ACOS, ops.Atan: Op.ATAN, ops.Sinh: Op.SINH, ops.Cosh: Op.COSH,
+    ops.Asinh: Op.ASINH, ops.Acosh: Op.ACOSH, ops.Atanh: Op.ATANH,
 }  # fmt: skip
 
 
@@ -32,45 +38,45 @@ def _named(node: Node, first: Term, *rest: Term) -> Term:
     return first.apply(_NAMED[type(node)], *rest)
 
 
-def _whole(x: Term, op: str) -> Term:
+def _whole(x: Term, op: Op) -> Term:
     return x.apply(op) if x.type.is_float else x
 
 
 def _divide(node: ops.Divide, a: Term, b: Term) -> Term:
-    return a.apply("floor_divide" if node.pythondiv and not a.type.is_float else "divide", b)
+    return a.apply(Op.FLOOR_DIVIDE if node.pythondiv and not a.type.is_float else Op.DIVIDE, b)
 
 
 def _power(node: ops.Power, base: Term, exponent: Term) -> Term:
-    known = float(exponent.detail) if exponent.op == "number" else math.nan
+    known = exponent.value if isinstance(exponent, Number) else math.nan
     if known in (1, 2, 3):
         return base if known == 1 else base * base if known == 2 else base * base * base
     if not base.type.is_float:
         raise Declined("an integer power")
     if known == 0.5:  # Unlike a square root, pow gives 0 for -0 and inf for -inf.
-        return (base > -math.inf).where(base, -base).apply("sqrt").apply("abs")
-    return number(1, base.type) / base if known == -1 else base.apply("pow", exponent)
+        return (base > -math.inf).where(base, -base).apply(Op.SQRT).apply(Op.ABS)
+    return Number(1, base.type) / base if known == -1 else base.apply(Op.POW, exponent)
 
 
 def _sigmoid(node: Node, x: Term) -> Term:
-    return x.apply("sigmoid") if x.type is f32 else number(1, x.type) / ((-x).apply("exp") + 1)
+    return x.apply(Op.SIGMOID) if x.type is f32 else Number(1, x.type) / ((-x).apply(Op.EXP) + 1)
 
 
 def _sign(node: Node, x: Term) -> Term:
-    return (x > 0).where(number(1, x.type), (x < 0).where(number(-1, x.type), x))
+    return (x > 0).where(Number(1, x.type), (x < 0).where(Number(-1, x.type), x))
 
 
 def _clamp(node: ops.Clamp, x: Term) -> Term:
     low, high = (node.min, node.max) if x.type.is_float else node.integer_limits()
-    return x.apply("at_least", low).apply("at_most", high)
+    return x.clamped(low, high)
 
 
 def _is_infinite(node: ops.IsInf, x: Term) -> Term:
     ends = [
         end for end, wanted in ((-math.inf, node.detect_negative), (math.inf, node.detect_positive)) if wanted
     ]
-    found = number(0, boolean)
+    found: Term = Number(0, boolean)
     for end in ends:
-        found = found.apply("or", x.apply("equal", end))
+        found = found.apply(Op.OR, x.equals(end))
     return found
 
 
@@ -88,14 +94,14 @@ def converted(x: Term, type: ElementType) -> Term:
 def _gelu(node: ops.Gelu, x: Term) -> Term:
     if node.approximation_mode != "erf" or x.type is not f32:
         raise Declined("it comes apart")
-    return x.apply("gelu")
+    return x.apply(Op.GELU)
 
 
 def _hard_sigmoid(x: Term, slope: Term | float, offset: Term | float) -> Term:
-    return x.apply("fma", slope, offset).apply("at_least", 0).apply("at_most", 1)
+    return x.apply(Op.FMA, slope, offset).clamped(0, 1)
 
 
-_FORMULAS: dict[type[Node], Formula] = dict.fromkeys(_NAMED, _named) | {
+_SPELLINGS: dict[type[Node], Spelling] = dict.fromkeys(_NAMED, _named) | {
     ops.Divide: _divide,
     ops.Power: _power,
     ops.Sigmoid: _sigmoid,
@@ -103,12 +109,12 @@ _FORMULAS: dict[type[Node], Formula] = dict.fromkeys(_NAMED, _named) | {
     ops.Clamp: _clamp,
     ops.IsInf: _is_infinite,
     ops.Gelu: _gelu,
-    ops.Relu: lambda node, x: x.apply("at_least", 0),
-    ops.Floor: lambda node, x: _whole(x, "floor"),
-    ops.Ceiling: lambda node, x: _whole(x, "ceil"),
-    ops.Round: lambda node, x: _whole(x, "roundeven" if node.mode == "half_to_even" else "round"),
-    ops.IsNaN: lambda node, x: x.apply("not_equal", x),
-    ops.IsFinite: lambda node, x: x.apply("abs") < math.inf,
+    ops.Relu: lambda node, x: x.apply(Op.AT_LEAST, 0),
+    ops.Floor: lambda node, x: _whole(x, Op.FLOOR),
+    ops.Ceiling: lambda node, x: _whole(x, Op.CEIL),
+    ops.Round: lambda node, x: _whole(x, Op.ROUNDEVEN if node.mode == "half_to_even" else Op.ROUND),
+    ops.IsNaN: lambda node, x: x.apply(Op.NOT_EQUAL, x),
+    ops.IsFinite: lambda node, x: x.apply(Op.ABS) < math.inf,
     ops.Select: lambda node, condition, a, b: condition.where(a, b),
     ops.Convert: lambda node, x: converted(x, node.destination_type),
     ops.HardSigmoid: lambda node, x, slope, offset: _hard_sigmoid(x, slope, offset),
@@ -117,8 +123,10 @@ _FORMULAS: dict[type[Node], Formula] = dict.fromkeys(_NAMED, _named) | {
 }
 
 
-@lowers(*_FORMULAS, lazy=True)
+@lowers(*_SPELLINGS, lazy=True, derives_sizes=True)
 def elementwise(lower: Lowerer, node: Any) -> Tensor:
-    shape = lower.shape(node.output())
-    term = _FORMULAS[type(node)](node, *(lower.operand(source, shape) for source in node.inputs))
+    shape = lower.settled(
+        node.output(), lambda: extents.broadcast([lower.tensor(v).shape for v in node.inputs])
+    )
+    term = _SPELLINGS[type(node)](node, *(lower.operand(source, shape) for source in node.inputs))
     return Tensor(shape, term.to(working_type(node.output().element_type)))

@@ -5,10 +5,19 @@ from functools import cache
 
 from irc import ops
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
-from irc.backends.cpu.sizes import Shape, Size
-from irc.backends.cpu.steps import Loop
-from irc.backends.cpu.tensor import Tensor
-from irc.backends.cpu.terms import Affine, Term, index, load, size_term
+from irc.backends.cpu.program.sizes import Shape, Size
+from irc.backends.cpu.program.steps import LoopNest
+from irc.backends.cpu.program.tensor import Tensor
+from irc.backends.cpu.program.terms import (
+    Access,
+    Affine,
+    Coordinate,
+    Number,
+    Op,
+    Term,
+    load,
+    size_term,
+)
 from irc.core.element_type import i64, u64
 from irc.core.output import Output
 
@@ -18,7 +27,9 @@ def gathered(data: Tensor, shape: Shape, axes: Sequence[int | None], pickers: Ma
 
     def moved(at: Affine) -> Term:
         rows = zip(axes, shape, strict=True)
-        return index(at.offset, tuple(0 if axis is None or n == 1 else at.strides[axis] for axis, n in rows))
+        return Coordinate(
+            at.offset, tuple(0 if axis is None or n == 1 else at.strides[axis] for axis, n in rows)
+        )
 
     def shifts(at: Affine, *, always: bool) -> list[Term]:
         steps = [(picker, at.strides[axis]) for axis, picker in pickers.items()]
@@ -26,14 +37,14 @@ def gathered(data: Tensor, shape: Shape, axes: Sequence[int | None], pickers: Ma
 
     @cache
     def visit(term: Term) -> Term:
-        if term.op == "index":
-            return sum(shifts(term.detail, always=False), moved(term.detail))
-        if term.op != "load":
-            return Term(term.op, term.type, map(visit, term.args), term.detail)
-        at, rest = term.args[0].detail, [visit(arg) for arg in term.args[1:]]
+        if isinstance(term, Coordinate):
+            return sum(shifts(term.place, always=False), moved(term.place))
+        if not isinstance(term, Access):
+            return term.over(map(visit, term.args))
+        at, rest = term.place, [visit(arg) for arg in term.args[1:]]
         # A view keeps a picker even where it moves nothing, so that the picker is still checked.
         parts = shifts(at, always=data.is_view) + rest[:1]
-        return load(term.detail, moved(at), sum(parts[1:], parts[0]) if parts else None, *rest[1:])
+        return load(term.buffer, moved(at), sum(parts[1:], parts[0]) if parts else None, *rest[1:])
 
     return Tensor(shape, visit(data.term))
 
@@ -42,13 +53,13 @@ def source(lower: Lowerer, value: Output) -> Tensor:
     """Data to pick from. Compressed weights are expanded only where they are picked."""
     tensor = lower.tensor(value)
     is_lazy = (value in lower.fixed or value.constant is not None) and 1 not in tensor.shape
-    return tensor if is_lazy and tensor.term.op != "number" else lower.view(tensor)
+    return tensor if is_lazy and not isinstance(tensor.term, Number) else lower.view(tensor)
 
 
 def _checked(picks: Tensor, size: Size) -> Term:
     if picks.type is u64:
         raise Declined("the indices are u64")
-    return Term("checked", i64, [picks.term.to(i64), size_term(size, picks.rank)])
+    return Term(Op.CHECKED, i64, [picks.term.to(i64), size_term(size, picks.rank)])
 
 
 @lowers(ops.Gather)
@@ -60,8 +71,8 @@ def gather(lower: Lowerer, node: ops.Gather) -> Tensor:
     count = picks.rank - batch
     shape = (*data.shape[:axis], *picks.shape[batch:], *data.shape[axis + 1 :])
     axes = [*range(axis), *[None] * count, *range(axis + 1, data.rank)]
-    if picks.term.op == "number" and picks.shape.count(1) == picks.rank:
-        at, size = int(picks.term.detail), data.shape[axis]
+    if isinstance(picks.term, Number) and picks.shape.count(1) == picks.rank:
+        at, size = int(picks.term.value), data.shape[axis]
         lower.require(
             at + 1 if at >= 0 else -at, "at_most", size, "an index needs {} elements, and there are {}"
         )
@@ -116,6 +127,6 @@ def scatter_nd(lower: Lowerer, node: ops.ScatterNDUpdate) -> Tensor:
     result = lower.store(lower.allocate(data.type, data.shape), data.term)
     places, updates = gathered(result, *_addressed(result, picks, 0)), lower.tensor(node.updates)
     updates = lower.reshape(updates, places.shape)
-    store = storing(places, updates.term, places.term.args[1])
-    lower.add(Loop(places.shape, range(places.rank), (), [store]))
+    scattering = storing(places, updates.term, places.term.args[1])
+    lower.add(LoopNest(places.shape, range(places.rank), (), [scattering]))
     return result

@@ -5,21 +5,42 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from irc.backends.cpu.options import Options
-from irc.backends.cpu.sizes import Shape, Size, apply, limits, product, substituted
-from irc.backends.cpu.steps import Check, Label, Loop, Step
-from irc.backends.cpu.tensor import Order, Tensor, dense_strides
-from irc.backends.cpu.terms import COSTLY, Affine, Buffer, Term, index, number, ordered, size_term
+from attrs import Factory, define
+
+from irc.backends.cpu.program.buffers import Buffer
+from irc.backends.cpu.program.sizes import (
+    Shape,
+    Size,
+    abbreviated,
+    apply,
+    is_equal,
+    limits,
+    measure,
+    product,
+    substituted,
+)
+from irc.backends.cpu.program.steps import Check, Label, LoopNest, ReadSizes, Relation, Step
+from irc.backends.cpu.program.tensor import Order, Tensor, dense_strides
+from irc.backends.cpu.program.terms import (
+    COSTLY,
+    Access,
+    Affine,
+    Coordinate,
+    Number,
+    Term,
+    ordered,
+    size_term,
+    store,
+)
 from irc.core.element_type import Array, ElementType, bf16, f16, f32
 from irc.core.evaluator import evaluate_outputs
 from irc.core.expression import Symbol
 from irc.core.graph import post_order
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.core.symint import SymInt
+from irc.core.symint import INT64_MAX, SymInt
 
 _LIGHT_WEIGHT = 8
 
@@ -32,17 +53,21 @@ class Rule(NamedTuple):
     lower: Callable[[Lowerer, Any], Tensor | Sequence[Tensor | None]]
     is_lazy: bool
     """Whether it only builds a term, so that its inputs join the loop of whatever uses it."""
+    derives_sizes: bool
+    """Whether it works out the sizes of its results where inference has no formula for them."""
 
 
 RULES: dict[type[Node], Rule] = {}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def lowers(*kinds: type[Node], lazy: bool = False) -> Callable[[_Function], _Function]:
+def lowers(
+    *kinds: type[Node], lazy: bool = False, derives_sizes: bool = False
+) -> Callable[[_Function], _Function]:
     """Register a rule for exactly these classes; a subclass may compute something else."""
 
     def register(function: _Function) -> _Function:
-        RULES.update(dict.fromkeys(kinds, Rule(function, lazy)))
+        RULES.update(dict.fromkeys(kinds, Rule(function, lazy, derives_sizes)))
         return function
 
     return register
@@ -58,20 +83,20 @@ def is_light(term: Term) -> bool:
     return term.weight <= _LIGHT_WEIGHT and not any(part.op in COSTLY for part in ordered([term]))
 
 
-@dataclass
+@define
 class Unit:
     """What a Function and its bodies share."""
 
-    options: Options
-    slots: Iterator[int] = field(default_factory=lambda: itertools.count(0, 2))
-    constants: dict[int, tuple[Array, Buffer]] = field(default_factory=dict)
+    sources: Iterator[int] = Factory(itertools.count)
+    """Numbers for the sources of measures."""
+    constants: dict[int, tuple[Array, Buffer]] = Factory(dict)
 
 
 class Lowerer:
     """Collects the steps of one Function."""
 
     def __init__(self, unit: Unit, symbols: dict[Symbol, Size]) -> None:
-        self.unit, self.options, self.symbols = unit, unit.options, symbols
+        self.unit, self.symbols = unit, symbols
         self.steps: list[Step] = []
         self.labels: tuple[Label, ...] = ()
         """The node at hand, after those that are fused into it."""
@@ -85,6 +110,7 @@ class Lowerer:
         self.fixed: set[Output] = set()
         """Values that depend on constants alone but were not folded, such as dequantized weights."""
         self._sizes: dict[SymInt, Size] = {}
+        self._read: dict[Term, list[Size]] = {}
         self._checked: set[Hashable] = set()
         self._copies: dict[Hashable, Tensor] = {}
         self._broadcasts: dict[Hashable, Tensor] = {}
@@ -111,9 +137,52 @@ class Lowerer:
     def shape(self, value: Output) -> Shape:
         return tuple(map(self.size, value.partial_shape))
 
-    def require(
-        self, a: Size, relation: Literal["equal", "at_most", "stretches"], b: Size, message: str
-    ) -> None:
+    def is_settled(self, node: Node) -> bool:
+        """Has inference a formula for each size of the results? What later nodes need is none."""
+        facts = node.function.facts.values if node.function else {}
+        if any(size.as_symbol in facts for size in (node.own_sizes or {}).values()):
+            return False
+        return all(self.knows(size) for output in node.outputs for size in output.partial_shape)
+
+    def settled(self, value: Output, derive: Callable[[], Sequence[Size]]) -> Shape:
+        """The shape of a result: inference's formulas, and the derived sizes where it has none."""
+        if self.is_settled(value.node):
+            return self.shape(value)
+        shape = []
+        for axis, (claimed, derived) in enumerate(zip(value.partial_shape, derive(), strict=True)):
+            self.require(0, "at_most", derived, "a size must be at least {}, not {}")
+            is_open = (value.index, axis) in (value.node.own_sizes or {}) or not self.knows(claimed)
+            shape.append(abbreviated(apply("max", derived, 0)) if is_open else self.size(claimed))
+        return tuple(shape)
+
+    def integers(self, value: Output, count: int | None = None) -> list[Size]:
+        """The elements of a few integers, as formulas where inference has them and else as measures."""
+        if (elements := value.elements()) is None or count not in (None, elements.size):
+            if count is None:
+                raise Declined("the length of a list of sizes is not static")
+            return self._measures(self.array(value), count)
+        if all(item.is_static or self.knows(item) for item in elements.flat):
+            return [self.size(item) for item in elements.flat]
+        pairs = zip(elements.flat, self.read(self.tensor(value), elements.size), strict=True)
+        return [int(item) if item.is_static else found for item, found in pairs]
+
+    def read(self, tensor: Tensor, count: int = 1) -> list[Size]:
+        """Measures for the elements of a tensor. The steps before must end before any that use them start."""
+        term = tensor.term
+        if isinstance(term, Number):
+            return [int(term.value)] * count
+        if isinstance(term, Coordinate) and not any(stride != 0 for stride in term.place.strides):
+            return [term.place.offset] * count
+        if term not in self._read:
+            self._read[term] = self._measures(self.exported(tensor), count)
+        return self._read[term]
+
+    def _measures(self, array: Buffer, count: int) -> list[Size]:
+        source, (low, high) = next(self.unit.sources), array.type.range
+        self.add(ReadSizes([array], [], source, count))
+        return [measure(source, at, low, min(high, INT64_MAX)) for at in range(count)]
+
+    def require(self, a: Size, relation: Relation, b: Size, message: str) -> None:
         """Refuse any run in which the relation does not hold."""
         is_sure = a == b or (relation == "at_most" and limits(a)[1] <= limits(b)[0])
         if not is_sure:
@@ -161,7 +230,7 @@ class Lowerer:
         if _distinct(array).size == 1:
             value = float(array.flat[0]) if type.is_float else int(array.flat[0])
             if is_inner or not type.is_float or value * 2 in range(-12, 13):
-                return Tensor(array.shape, number(value, working_type(type)))
+                return Tensor(array.shape, Number(value, working_type(type)))
         return self.stored(array)
 
     def stored(self, array: Array) -> Tensor:
@@ -189,9 +258,9 @@ class Lowerer:
         shape = self.shape(value)
         items = [value.bounds()] if value.tracked is None else list(value.tracked.flat)
         term, *others = (size_term(self.size(item), len(shape)) for item in items)
-        flat = index(0, dense_strides(shape)) if others else term
+        flat = Coordinate(0, dense_strides(shape)) if others else term
         for position, other in enumerate(others, 1):
-            term = flat.apply("equal", position).where(other, term)
+            term = flat.equals(position).where(other, term)
         return Tensor(shape, term.to(value.element_type))
 
     def operand(self, value: Output, shape: Shape) -> Term:
@@ -213,9 +282,9 @@ class Lowerer:
         for own, wanted in zip(tensor.shape, shape, strict=True):
             may_stretch = own != wanted and limits(own)[0] <= 1 <= limits(own)[1]
             if own != 1:
-                relation: Literal["stretches", "equal"] = "stretches" if may_stretch else "equal"
+                relation: Relation = "stretches" if may_stretch else "equal"
                 self.require(own, relation, wanted, "the size {} does not broadcast to {}")
-            factors.append(1 - apply("zero", own - 1) if may_stretch else 1)
+            factors.append(abbreviated(1 - is_equal(own, 1)) if may_stretch else 1)
         return tensor.moved(
             shape, lambda at: Affine(at.offset, tuple(map(operator.mul, at.strides, factors)))
         )
@@ -236,7 +305,7 @@ class Lowerer:
 
     def store(self, target: Tensor, term: Term) -> Tensor:
         """Fill a view."""
-        self.add(Loop(target.shape, target.natural_order(), (), [storing(target, term)]))
+        self.add(LoopNest(target.shape, target.natural_order(), (), [storing(target, term)]))
         return target
 
     def view(
@@ -262,28 +331,27 @@ class Lowerer:
         return copy
 
     def array(self, value: Output) -> Buffer:
-        """A value as a numpy array."""
+        """A value as a whole array, in its own type."""
         if value not in self.arrays:
-            self.arrays[value] = self._exported(value)
+            if (constant := value.constant) is not None:
+                self.arrays[value] = Buffer(value.element_type, constant.shape, constant)
+            else:
+                tensor = self.tensor(value)
+                self.arrays[value] = self.exported(tensor.holding(tensor.term.to(value.element_type)))
         return self.arrays[value]
 
-    def _exported(self, value: Output) -> Buffer:
-        if value.constant is not None:
-            return Buffer(
-                value.element_type, value.constant.shape, value.constant, slot=next(self.unit.slots)
-            )
-        tensor = self.tensor(value)
-        tensor = tensor.holding(tensor.term.to(value.element_type))
+    def exported(self, tensor: Tensor) -> Buffer:
         is_whole = (
             tensor.is_view
-            and tensor.buffer in self._owned
             and tensor.place == (0, dense_strides(tensor.shape))
             and product(tensor.shape) == product(tensor.buffer.shape)
         )
-        if not is_whole:
+        if is_whole and tensor.buffer.number is not None and tensor.buffer.shape == tensor.shape:
+            return tensor.buffer
+        if not (is_whole and tensor.buffer in self._owned):
             tensor = self._copy(tensor)
         self._owned.remove(tensor.buffer)
-        tensor.buffer.shape, tensor.buffer.slot = tensor.shape, next(self.unit.slots)
+        tensor.buffer.shape, tensor.buffer.number = tensor.shape, next(self.unit.sources)
         return tensor.buffer
 
 
@@ -292,10 +360,9 @@ def _distinct(array: Array) -> Array:
     return array[(*(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides), ...)]
 
 
-def storing(target: Tensor, term: Term, shift: Term | None = None) -> Term:
+def storing(target: Tensor, term: Term, shift: Term | None = None, guard: Term | None = None) -> Access:
     """The term that writes `term` to a view."""
-    args = [target.term.args[0], term, *([] if shift is None else [shift])]
-    return Term("store", target.type, args, target.buffer)
+    return store(target.buffer, target.term.args[0], term, shift, guard)
 
 
 def needed(value: Any, what: str) -> Any:

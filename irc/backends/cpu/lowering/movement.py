@@ -1,13 +1,22 @@
 """Lowers the ops that rearrange elements by their positions. Most of them only change strides."""
 
+import operator
 from typing import Any
 
 from irc import ops
+from irc.backends.cpu.lowering import extents
 from irc.backends.cpu.lowering.indexing import gathered
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, working_type
-from irc.backends.cpu.sizes import Size, apply, limits
-from irc.backends.cpu.tensor import Tensor
-from irc.backends.cpu.terms import Term, load, number, position, size_term
+from irc.backends.cpu.program.sizes import Size, apply, limits
+from irc.backends.cpu.program.tensor import Tensor, replaced
+from irc.backends.cpu.program.terms import (
+    Number,
+    Op,
+    Term,
+    load,
+    position,
+    size_term,
+)
 from irc.core.element_type import f64, i64
 
 
@@ -16,7 +25,14 @@ def identity(lower: Lowerer, node: ops.Identity) -> Tensor:
     return lower.tensor(node.data)
 
 
-@lowers(ops.Reshape, ops.Squeeze, ops.Unsqueeze, lazy=True)
+@lowers(ops.Reshape, lazy=True, derives_sizes=True)
+def reshape(lower: Lowerer, node: ops.Reshape) -> Tensor:
+    tensor = lower.tensor(node.data)
+    shape = lower.settled(node.output(), lambda: extents.reshaped(lower, node, tensor.shape))
+    return lower.reshape(tensor, shape)
+
+
+@lowers(ops.Squeeze, ops.Unsqueeze, lazy=True)
 def relabel(lower: Lowerer, node: Any) -> Tensor:
     return lower.reshape(lower.tensor(node.data), lower.shape(node.output()))
 
@@ -26,35 +42,43 @@ def transpose(lower: Lowerer, node: ops.Transpose) -> Tensor:
     return lower.tensor(node.data).transposed(needed(node.permutation, "the order is"))
 
 
-@lowers(ops.Slice, lazy=True)
+@lowers(ops.Slice, lazy=True, derives_sizes=True)
 def slice_axes(lower: Lowerer, node: ops.Slice) -> Tensor:
     tensor = lower.tensor(node.data)
-    for axis, window in needed(node.windows(), "the axes are").items():
+    for number, (axis, window) in enumerate(needed(node.windows(), "the axes are").items()):
         start, length, step = needed(window, "a step is")
-        first, count = lower.size(start), lower.size(length)
+        if all(size.is_static or lower.knows(size) for size in (start, length)):
+            first, count = lower.size(start), lower.size(length)
+        else:
+            ends = (lower.integers(source)[number] for source in (node.start, node.stop))
+            first, count = extents.window(tensor.shape[axis], *ends, step=step)
         tensor = tensor.sliced(axis, first, count, step if abs(step) < 1 << 31 or limits(count)[1] > 1 else 1)
     return tensor
 
 
-@lowers(ops.Split, ops.VariadicSplit)
+@lowers(ops.Split, ops.VariadicSplit, derives_sizes=True)
 def split(lower: Lowerer, node: Any) -> list[Tensor]:
     tensor = lower.view(lower.tensor(node.data))
     axis = needed(node.known_axis(node.axis, tensor.rank), "the axis is")
+    if lower.is_settled(node):
+        lengths = [lower.shape(output)[axis] for output in node.outputs]
+    else:
+        lengths = extents.parts(lower, node, tensor.shape[axis])
     start: Size = 0
     parts = []
-    for output in node.outputs:
-        length = lower.shape(output)[axis]
+    for length in lengths:
         parts.append(tensor.sliced(axis, start, length))
         start = start + length
     lower.same(start, tensor.shape[axis], "the sum of the parts and the size")
     return parts
 
 
-@lowers(ops.Concat)
+@lowers(ops.Concat, derives_sizes=True)
 def concat(lower: Lowerer, node: ops.Concat) -> Tensor:
-    shape = lower.shape(node.output())
-    axis, parts = node.axis % len(shape), [lower.tensor(source) for source in node.inputs]
-    orders = {tuple(part.natural_order()) for part in parts if part.term.op != "number"}
+    parts = [lower.tensor(source) for source in node.inputs]
+    axis, first = node.axis % parts[0].rank, parts[0].shape
+    shape = lower.settled(node.output(), lambda: replaced(first, axis, sum(p.shape[axis] for p in parts)))
+    orders = {tuple(part.natural_order()) for part in parts if not isinstance(part.term, Number)}
     joined = lower.allocate(parts[0].type, shape, orders.pop() if len(orders) == 1 else None)
     start: Size = 0
     for part in parts:
@@ -65,10 +89,11 @@ def concat(lower: Lowerer, node: ops.Concat) -> Tensor:
     return joined
 
 
-@lowers(ops.Broadcast, lazy=True)
+@lowers(ops.Broadcast, lazy=True, derives_sizes=True)
 def broadcast(lower: Lowerer, node: ops.Broadcast) -> Tensor:
-    tensor, shape = lower.tensor(node.data), lower.shape(node.output())
-    wanted = [lower.size(size) for size in needed(node.integers(node.target_shape), "the shape's length is")]
+    tensor, wanted = lower.tensor(node.data), lower.integers(node.target_shape)
+    sources = [wanted, tensor.shape] if node.mode == "bidirectional" else [wanted]
+    shape = lower.settled(node.output(), lambda: extents.broadcast(sources))
     for size, result in zip(reversed(wanted), reversed(shape), strict=False):
         if size != 1:
             lower.require(size, "stretches", result, "the size {} does not broadcast to {}")
@@ -79,22 +104,21 @@ def broadcast(lower: Lowerer, node: ops.Broadcast) -> Tensor:
     return lower.broadcast(tensor, shape)
 
 
-@lowers(ops.Tile, lazy=True)
+@lowers(ops.Tile, lazy=True, derives_sizes=True)
 def tile(lower: Lowerer, node: ops.Tile) -> Tensor:
-    shape = lower.shape(node.output())
-    tensor = lower.tensor(node.data).with_rank(len(shape))
-    counts = [lower.size(count) for count in needed(node.integers(node.repeats), "the length of repeats is")]
-    counts = [*[1] * (len(shape) - len(counts)), *counts]
-    for count in counts:
+    given, rank = lower.integers(node.repeats), len(node.output().partial_shape)
+    for count in given:
         lower.require(0, "at_most", count, "a count must be at least {}, not {}")
+    tensor, counts = lower.tensor(node.data).with_rank(rank), [*[1] * (rank - len(given)), *given]
+    shape = lower.settled(node.output(), lambda: list(map(operator.mul, counts, tensor.shape)))
     sizes = [size for pair in zip(counts, tensor.shape, strict=True) for size in pair]
     axes = [axis for own in range(tensor.rank) for axis in (None, own)]
     return lower.reshape(lower.view(tensor).arranged(sizes, axes), shape)
 
 
-@lowers(ops.Range, lazy=True)
+@lowers(ops.Range, lazy=True, derives_sizes=True)
 def count(lower: Lowerer, node: ops.Range) -> Tensor:
-    shape, type = lower.shape(node.output()), node.output_type
+    shape, type = lower.settled(node.output(), lambda: [extents.steps(lower, node)]), node.output_type
     wide = i64 if type.is_integer else f64
     start, step = (lower.broadcast(_scalar(lower, v), shape).term.to(wide) for v in (node.start, node.step))
     return Tensor(shape, (position(0, 1).to(wide) * step + start).to(working_type(type)))
@@ -104,10 +128,10 @@ def _scalar(lower: Lowerer, value: Any) -> Tensor:
     return lower.reshape(lower.tensor(value), ())
 
 
-@lowers(ops.Pad)
+@lowers(ops.Pad, derives_sizes=True)
 def pad(lower: Lowerer, node: ops.Pad) -> Tensor:
-    data, shape = lower.view(lower.tensor(node.data)), lower.shape(node.output())
-    before = [lower.size(amount) for amount in needed(node.integers(node.pads_begin), "the pads' length is")]
+    data, before = lower.view(lower.tensor(node.data)), lower.integers(node.pads_begin)
+    shape = lower.settled(node.output(), lambda: extents.padded(lower, node, data.shape))
     after = [size - own - front for size, own, front in zip(shape, data.shape, before, strict=True)]
     padded = [axis for axis in range(data.rank) if before[axis] != 0 or after[axis] != 0]
     if node.pad_mode != "constant":
@@ -139,11 +163,11 @@ def _folded(lower: Lowerer, mode: str, data: Tensor, axis: int, before: Size, af
     )
     at, last = position(axis, rank, -before), size_term(size - 1, rank)
     if mode == "edge":
-        return at.clamped(number(0, i64), last)
+        return at.clamped(Number(0, i64), last)
     if mode == "wrap":
-        return at.apply("floor_mod", size_term(size, rank))
+        return at.apply(Op.FLOOR_MOD, size_term(size, rank))
     period = apply("max", size * 2 - 2, 1) if mode == "reflect" else size * 2
-    ahead = at.apply("abs") if mode == "reflect" else at.apply("maximum", -at - 1)
+    ahead = at.apply(Op.ABS) if mode == "reflect" else at.apply(Op.MAXIMUM, -at - 1)
     if not all(limits(size - 1 - amount)[0] >= 0 for amount in (before, after)):
-        ahead = ahead.apply("mod", size_term(period, rank))
-    return ahead.apply("minimum", size_term(period - int(mode == "symmetric"), rank) - ahead)
+        ahead = ahead.apply(Op.MOD, size_term(period, rank))
+    return ahead.apply(Op.MINIMUM, size_term(period - int(mode == "symmetric"), rank) - ahead)

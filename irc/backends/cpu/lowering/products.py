@@ -1,17 +1,16 @@
 """Lowers matrix products, and holds what they share with convolutions."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from irc import ops
-from irc.backends.cpu import kernels
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers
-from irc.backends.cpu.producers import Matrix, Producer
-from irc.backends.cpu.sizes import Shape, Size, nominal, product
-from irc.backends.cpu.steps import Label, Launch, Pointer
-from irc.backends.cpu.tensor import Order, Tensor
+from irc.backends.cpu.program.buffers import Matrix
+from irc.backends.cpu.program.operations import Multiply, MultiplyBatches
+from irc.backends.cpu.program.sizes import Shape, Size, nominal, product
+from irc.backends.cpu.program.steps import Invoke, Label, Producer
+from irc.backends.cpu.program.tensor import Order, Tensor
 from irc.core.element_type import Array, f32
 from irc.core.node import Node
 from irc.core.output import Output
@@ -25,10 +24,6 @@ def floats(lower: Lowerer, value: Output) -> Tensor:
     return tensor
 
 
-def start(view: Tensor) -> Pointer:
-    return Pointer(view.buffer, view.place.offset)
-
-
 def matrix(lower: Lowerer, tensor: Tensor, order: Order | None = None) -> Matrix:
     """`tensor` in memory as evenly spaced rows. They lie along the last axis of `order`."""
     order = range(tensor.rank) if order is None else order
@@ -39,10 +34,10 @@ def matrix(lower: Lowerer, tensor: Tensor, order: Order | None = None) -> Matrix
         if flat is None or not flat.is_contiguous_along(1):
             return None
         stride = columns if flat.shape[0] == 1 else flat.strides[0]
-        return Matrix(start(flat), stride) if nominal(stride) >= nominal(columns) else None
+        return Matrix(flat.start, stride) if nominal(stride) >= nominal(columns) else None
 
     view = lower.view(tensor, lambda view: as_rows(view) is not None, order)
-    return as_rows(view) or Matrix(start(view), columns)
+    return as_rows(view) or Matrix(view.start, columns)
 
 
 def take_bias(lower: Lowerer, node: Node, result: Tensor, axis: int) -> Array | None:
@@ -95,9 +90,10 @@ def matmul(lower: Lowerer, node: ops.MatMul) -> Tensor:
     lower.same(rows * columns, product(shape))
     source, result = matrix(lower, a), lower.allocate(f32, shape)
     bias = take_bias(lower, node, result, -1) if node.b.rank != 1 else None
-    make = partial(kernels.Gemm, lower.options.target, depth, columns, bf16=lower.options.precision == "bf16")
-    target, flops = Matrix(start(result), columns), rows * (2 * depth * columns)
-    lower.add(Producer(make, source, target, rows, columns, weights, bias, [rows], flops))
+    target, flops = Matrix(result.start, columns), rows * (2 * depth * columns)
+    lower.add(
+        Producer(Multiply(depth, columns), source, target, rows, columns, (weights, bias), (rows,), flops)
+    )
     return result
 
 
@@ -127,11 +123,8 @@ def _batched(lower: Lowerer, a: Tensor, b: Tensor, node: ops.MatMul) -> Tensor:
     is_transposed = b.strides[-1] != 1 and b.is_contiguous_along(-2)
     a, b = (stacked(lower, view, batch) for view in (row_major(lower, a), swapped(b) if is_transposed else b))
     result = lower.allocate(f32, (*a.shape[:3], columns))
-    kernel, elements = kernels.MatMul(lower.options.target, is_transposed), product(result.shape)
-    pointers, arguments = [start(a), start(b), start(result)], [a.shape[:2], rows, depth, columns]
-    strides = {"a": steps_of(a), "b": steps_of(b), "out": steps_of(result)}
-    flops = elements * depth * 2
-    lower.add(
-        Launch(kernel, kernel.plan, pointers, arguments, [result.buffer], elements, flops, keywords=strides)
-    )
+    elements, addresses = product(result.shape), [a.start, b.start, result.start]
+    arguments = a.shape[:2], rows, depth, columns, *map(steps_of, (a, b, result))
+    operation = MultiplyBatches(is_transposed)
+    lower.add(Invoke(operation, addresses, arguments, [result.buffer], elements, elements * depth * 2))
     return lower.reshape(result, shape)

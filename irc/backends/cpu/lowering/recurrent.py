@@ -1,20 +1,19 @@
 """Lowers recurrent layers: one product for all steps' inputs, and then the recurrence."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from irc import ops
-from irc.backends.cpu import kernels
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
-from irc.backends.cpu.lowering.products import floats, matrix, start
-from irc.backends.cpu.producers import Matrix, Producer, packed_buffer
-from irc.backends.cpu.steps import Launch, Pointer
-from irc.backends.cpu.tensor import Tensor, dense_strides
+from irc.backends.cpu.lowering.products import floats, matrix
+from irc.backends.cpu.program.buffers import Matrix
+from irc.backends.cpu.program.operations import Cell, Multiply, Recur
+from irc.backends.cpu.program.steps import Invoke, Producer
+from irc.backends.cpu.program.tensor import Tensor, dense_strides
 from irc.core.element_type import f32
 
-_CELLS: dict[type, Any] = {ops.RNNSequence: "rnn", ops.GRUSequence: "gru", ops.LSTMSequence: "lstm"}
+_CELLS: dict[type, Cell] = {ops.RNNSequence: "rnn", ops.GRUSequence: "gru", ops.LSTMSequence: "lstm"}
 
 
 @lowers(*_CELLS)
@@ -26,26 +25,25 @@ def recur(lower: Lowerer, node: Any) -> list[Tensor]:
     if not node.sequence_lengths.bounds().same_as(node.x.partial_shape[1]):
         raise Declined("its sequences may differ in length")
     w, r, bias = (needed(lower.weights(source), "the weights are") for source in (node.w, node.r, node.b))
-    x, size, target = floats(lower, node.x), node.hidden_size, lower.options.target
+    x, size = floats(lower, node.x), node.hidden_size
     (batch, steps, depth), (count, gates, _) = x.shape, r.shape
     lower.same(depth, w.shape[2], "the sizes of the input and the weights")
 
     rows, columns = batch * steps, count * gates
     source, projected = matrix(lower, x), lower.allocate(f32, (rows, columns))
-    make, result = partial(kernels.Gemm, target, w.shape[2], columns), Matrix(start(projected), columns)
-    weights, shifts = w.reshape(columns, w.shape[2]).T, bias[:, :gates].ravel()
-    lower.add(Producer(make, source, result, rows, columns, weights, shifts, [rows], rows * (2 * w.size)))
+    projection, result = Multiply(w.shape[2], columns, may_narrow=False), Matrix(projected.start, columns)
+    weights = w.reshape(columns, w.shape[2]).T, bias[:, :gates].ravel()
+    lower.add(Producer(projection, source, result, rows, columns, weights, (rows,), rows * (2 * w.size)))
 
     cell, late = _CELLS[type(node)], None
     if node.operand("linear_before_reset"):
         cell, late = "linear_gru", np.pad(bias[:, gates:], ((0, 0), (2 * size, 0)))
-    kernel, shape = kernels.Recurrence(target, cell, size, count, node.backward[0]), (batch, count, size)
+    operation, shape = Recur(cell, size, count, node.backward[0]), (batch, count, size)
     given = (lower.conformed(floats(lower, state), shape) for state in node.states)
     first = [lower.view(state, lambda view: view.strides == dense_strides(shape)) for state in given]
     last = [lower.allocate(f32, shape) for _ in first]
     history = lower.allocate(f32, (batch, count, steps, size), [0, 2, 1, 3])
-    ends = [start(view) for pair in zip(first, last, strict=True) for view in pair]
-    pointers = [start(projected), Pointer(packed_buffer(kernel, r, late)), start(history), *ends]
-    outputs = [view.buffer for view in (history, *last)]
-    lower.add(Launch(kernel, kernel.plan, pointers, [batch, steps], outputs, batch, rows * (2 * r.size)))
+    ends = [view.start for pair in zip(first, last, strict=True) for view in pair]
+    addresses, outputs = [projected.start, history.start, *ends], [view.buffer for view in (history, *last)]
+    lower.add(Invoke(operation, addresses, (batch, steps), outputs, batch, rows * (2 * r.size), (r, late)))
     return [history, *last]

@@ -5,17 +5,21 @@ from typing import Any
 
 from irc import ops
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
-from irc.backends.cpu.sizes import apply, limits, product
-from irc.backends.cpu.steps import Loop
-from irc.backends.cpu.tensor import Tensor
-from irc.backends.cpu.terms import Term, number, position, size_term
+from irc.backends.cpu.program.sizes import apply, limits, product
+from irc.backends.cpu.program.steps import LoopNest
+from irc.backends.cpu.program.tensor import Tensor
+from irc.backends.cpu.program.terms import (
+    Access,
+    Number,
+    Op,
+    Term,
+    size_term,
+)
 from irc.core.element_type import boolean, f32, f64, u8
 from irc.passes.rounding import LONGEST_NARROW_SUM
 
-_LONGEST_RUNNING_SUM = 32
 
-
-class Rows:
+class Reduction:
     """A tensor whose axes `axes` are reduced, and the loop that does it."""
 
     def __init__(self, lower: Lowerer, tensor: Tensor, axes: Sequence[int]) -> None:
@@ -25,7 +29,7 @@ class Rows:
     def total(self, term: Term) -> Term:
         """Long sums of f32 are taken in f64, where their error does not grow with the length."""
         is_long = term.type is f32 and limits(self.count)[1] > LONGEST_NARROW_SUM
-        return (term.to(f64) if is_long else term).apply("sum").to(term.type)
+        return (term.to(f64) if is_long else term).apply(Op.SUM).to(term.type)
 
     def mean(self, term: Term) -> Term:
         return self.total(term) / size_term(apply("max", self.count, 1), len(self.shape)).to(term.type)
@@ -37,13 +41,13 @@ class Rows:
     def standard(self, x: Term, epsilon: float, *, centred: bool = True) -> Term:
         """`x` with a mean square of 1."""
         x = self.centred(x) if centred else x
-        return x * _reciprocal((self.mean(x * x) + epsilon).apply("sqrt"))
+        return x * _reciprocal((self.mean(x * x) + epsilon).apply(Op.SQRT))
 
     def reduced(self, *terms: Term) -> list[Tensor]:
         """Store one element of each term for each row; the reduced axes get the size 1."""
         shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
         results = [self.lower.allocate(term.type, shape, self.order) for term in terms]
-        self.lower.add(Loop(self.shape, self.order, self.axes, list(map(storing, results, terms))))
+        self.lower.add(LoopNest(self.shape, self.order, self.axes, list(map(storing, results, terms))))
         return results
 
     def normalized(self, formula: Callable[[Callable[[Term], Term]], Term]) -> Tensor:
@@ -52,28 +56,28 @@ class Rows:
 
         def keep(term: Term) -> Term:
             is_stored = Tensor(self.shape, term).is_view
-            return term if is_stored else Term("kept", term.type, [result.term.args[0], term], result.buffer)
+            return term if is_stored else Access(Op.KEPT, result.buffer, [result.term.args[0], term])
 
-        self.lower.add(Loop(self.shape, self.order, self.axes, [storing(result, formula(keep))]))
+        self.lower.add(LoopNest(self.shape, self.order, self.axes, [storing(result, formula(keep))]))
         return result
 
 
-_REDUCTIONS: dict[type, Callable[[Rows, Term], Term]] = {
-    ops.ReduceSum: Rows.total,
-    ops.ReduceMean: Rows.mean,
-    ops.ReduceProd: lambda rows, x: x.apply("product"),
-    ops.ReduceMax: lambda rows, x: x.apply("greatest"),
-    ops.ReduceMin: lambda rows, x: x.apply("least"),
-    ops.ReduceLogicalAnd: lambda rows, x: x.to(u8).apply("least").to(boolean),
-    ops.ReduceLogicalOr: lambda rows, x: x.to(u8).apply("greatest").to(boolean),
-    ops.ReduceL1: lambda rows, x: rows.total(x.apply("abs")),
-    ops.ReduceL2: lambda rows, x: (x.to(f64) * x.to(f64)).apply("sum").apply("sqrt").to(x.type),
+_REDUCTIONS: dict[type, Callable[[Reduction, Term], Term]] = {
+    ops.ReduceSum: Reduction.total,
+    ops.ReduceMean: Reduction.mean,
+    ops.ReduceProd: lambda rows, x: x.apply(Op.PRODUCT),
+    ops.ReduceMax: lambda rows, x: x.apply(Op.GREATEST),
+    ops.ReduceMin: lambda rows, x: x.apply(Op.LEAST),
+    ops.ReduceLogicalAnd: lambda rows, x: x.to(u8).apply(Op.LEAST).to(boolean),
+    ops.ReduceLogicalOr: lambda rows, x: x.to(u8).apply(Op.GREATEST).to(boolean),
+    ops.ReduceL1: lambda rows, x: rows.total(x.apply(Op.ABS)),
+    ops.ReduceL2: lambda rows, x: (x.to(f64) * x.to(f64)).apply(Op.SUM).apply(Op.SQRT).to(x.type),
 }
 
 
 @lowers(*_REDUCTIONS)
 def reduce(lower: Lowerer, node: Any) -> Tensor:
-    rows = Rows(lower, lower.tensor(node.data), needed(node.reduced_axes, "the axes are"))
+    rows = Reduction(lower, lower.tensor(node.data), needed(node.reduced_axes, "the axes are"))
     if type(node) in (ops.ReduceMean, ops.ReduceL2) and not rows.x.type.is_float:
         raise Declined("it rounds integers")
     [result] = rows.reduced(_REDUCTIONS[type(node)](rows, rows.x))
@@ -83,31 +87,31 @@ def reduce(lower: Lowerer, node: Any) -> Tensor:
 @lowers(ops.Softmax, ops.LogSoftmax)
 def softmax(lower: Lowerer, node: Any) -> Tensor:
     tensor = lower.tensor(node.data)
-    rows = Rows(lower, tensor, [node.axis % tensor.rank])
-    shifted = rows.x - rows.x.apply("greatest", detail="loose")  # A NaN reaches the sum anyway.
+    rows = Reduction(lower, tensor, [node.axis % tensor.rank])
+    shifted = rows.x - rows.x.apply(Op.GREATEST_NUMBER)  # A NaN reaches the sum anyway.
 
     def formula(keep: Callable[[Term], Term]) -> Term:
         if type(node) is ops.LogSoftmax:
-            return shifted - rows.total(shifted.apply("exp")).apply("log")
-        powers = keep(shifted.apply("exp"))
+            return shifted - rows.total(shifted.apply(Op.EXP)).apply(Op.LOG)
+        powers = keep(shifted.apply(Op.EXP))
         return powers * _reciprocal(rows.total(powers))
 
     return rows.normalized(formula)
 
 
 def _reciprocal(term: Term) -> Term:
-    return number(1, term.type) / term
+    return Number(1, term.type) / term
 
 
 @lowers(ops.LayerNormalization, ops.RMSNormalization)
 def layer_norm(lower: Lowerer, node: Any) -> Tensor:
     tensor = lower.tensor(node.data)
-    rows = Rows(lower, tensor, range(node.axis % tensor.rank, tensor.rank))
+    rows = Reduction(lower, tensor, range(node.axis % tensor.rank, tensor.rank))
     scale, *bias = (lower.operand(source, tensor.shape) for source in node.inputs[1:])
 
     def formula(keep: Callable[[Term], Term]) -> Term:
         normal = rows.standard(keep(rows.x), node.epsilon, centred=type(node) is ops.LayerNormalization)
-        return normal.apply("fma", scale, *bias) if bias else normal * scale
+        return normal.apply(Op.FMA, scale, *bias) if bias else normal * scale
 
     return rows.normalized(formula)
 
@@ -115,7 +119,7 @@ def layer_norm(lower: Lowerer, node: Any) -> Tensor:
 @lowers(ops.MVN)
 def mean_variance(lower: Lowerer, node: ops.MVN) -> Tensor:
     tensor = lower.tensor(node.data)
-    rows = Rows(lower, tensor, node.normal_axes(needed(node.axes.ints(), "the axes are"), tensor.rank))
+    rows = Reduction(lower, tensor, node.normal_axes(needed(node.axes.ints(), "the axes are"), tensor.rank))
 
     def formula(keep: Callable[[Term], Term]) -> Term:
         x = rows.centred(keep(rows.x))
@@ -123,7 +127,7 @@ def mean_variance(lower: Lowerer, node: ops.MVN) -> Tensor:
             return x
         variance, is_inside = rows.mean(x * x), node.eps_mode == "inside_sqrt"
         return x * _reciprocal(
-            (variance + node.eps).apply("sqrt") if is_inside else variance.apply("sqrt") + node.eps
+            (variance + node.eps).apply(Op.SQRT) if is_inside else variance.apply(Op.SQRT) + node.eps
         )
 
     return rows.normalized(formula)
@@ -135,24 +139,10 @@ def group_norm(lower: Lowerer, node: ops.GroupNormalization) -> Tensor:
     tensor, groups = lower.tensor(node.data), node.num_groups
     batch, channels, *spatial = tensor.shape
     shape = (batch, groups, channels // groups, *spatial)
-    rows = Rows(lower, lower.reshape(tensor, shape), range(2, len(shape)))
+    rows = Reduction(lower, lower.reshape(tensor, shape), range(2, len(shape)))
     by_channel = (lower.reshape(lower.tensor(v), (*shape[1:3], *[1] * len(spatial))) for v in node.inputs[1:])
     scale, bias = (lower.broadcast(part, shape).term for part in by_channel)
-    normal = rows.normalized(lambda keep: rows.standard(keep(rows.x), node.epsilon).apply("fma", scale, bias))
+    normal = rows.normalized(
+        lambda keep: rows.standard(keep(rows.x), node.epsilon).apply(Op.FMA, scale, bias)
+    )
     return lower.reshape(normal, tensor.shape)
-
-
-@lowers(ops.CumSum)
-def running_sum(lower: Lowerer, node: ops.CumSum) -> Tensor:
-    """A short running sum is a masked sum for each element, which is cheaper than leaving native code."""
-    axis, shape = needed(node.summed_axis, "the axis is"), lower.shape(node.data)
-    if limits(shape[axis])[1] > _LONGEST_RUNNING_SUM:
-        raise Declined("the axis may be long")
-    rank = len(shape)
-    axes = [*(None if other == axis else other for other in range(rank)), axis]
-    spread = lower.view(lower.tensor(node.data)).arranged((*shape, shape[axis]), axes)
-    ahead = position(rank, rank + 1) - position(axis, rank + 1)
-    counts = (ahead if node.reverse else -ahead) >= int(node.exclusive)
-    rows = Rows(lower, spread, [rank])
-    [result] = rows.reduced(counts.where(spread.term, 0).apply("sum"))
-    return lower.reshape(result, shape)

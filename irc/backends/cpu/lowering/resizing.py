@@ -5,9 +5,15 @@ import numpy as np
 from irc import ops
 from irc.backends.cpu.lowering.indexing import gathered
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
-from irc.backends.cpu.sizes import Size, apply
-from irc.backends.cpu.tensor import Tensor, replaced
-from irc.backends.cpu.terms import Term, number, position, size_term
+from irc.backends.cpu.program.sizes import Size, apply
+from irc.backends.cpu.program.tensor import Tensor, replaced
+from irc.backends.cpu.program.terms import (
+    Number,
+    Op,
+    Term,
+    position,
+    size_term,
+)
 from irc.core.element_type import f64, i64
 from irc.reference.resampling import as_fraction
 
@@ -45,7 +51,7 @@ def _resized(node: ops.Interpolate, tensor: Tensor, axis: int, count: Size, scal
     rank, size = tensor.rank, tensor.shape[axis]
     old, new = (size_term(length, rank).to(f64) for length in (size, count))
     over, under = (
-        (new, old) if scale is None else (number(n, f64) for n in as_fraction(scale).as_integer_ratio())
+        (new, old) if scale is None else (Number(n, f64) for n in as_fraction(scale).as_integer_ratio())
     )
     own, ratio = position(axis, rank).to(f64), over / under
     at = _coordinate(node.coordinate_transformation_mode, own, old, new, over, under)
@@ -58,11 +64,11 @@ def _resized(node: ops.Interpolate, tensor: Tensor, axis: int, count: Size, scal
     shape = replaced(tensor.shape, axis, count)
     if node.mode == "nearest":
         if node.coordinate_transformation_mode == "tf_half_pixel_for_nn":  # An unchanged axis stays as it is.
-            at = ratio.apply("equal", 1).where(own, at)
+            at = ratio.equals(1).where(own, at)
         return Tensor(shape, picked(_nearest(node.nearest_mode, at, ratio)))
-    below = at.apply("floor")
+    below = at.apply(Op.FLOOR)
     weight = (at - below).to(tensor.type)
-    return Tensor(shape, picked(below + 1).apply("fma", weight, picked(below) * (-weight + 1)))
+    return Tensor(shape, picked(below + 1).apply(Op.FMA, weight, picked(below) * (-weight + 1)))
 
 
 def _coordinate(mode: str, at: Term, old: Term, new: Term, over: Term, under: Term) -> Term:
@@ -74,20 +80,20 @@ def _coordinate(mode: str, at: Term, old: Term, new: Term, over: Term, under: Te
         case "tf_half_pixel_for_nn":
             return centred
         case "align_corners":
-            return at * (old - 1) / (new - 1).apply("at_least", 1)
+            return at * (old - 1) / (new - 1).apply(Op.AT_LEAST, 1)
         case "half_pixel":
             return centred - 0.5
         case "pytorch_half_pixel":
-            return new.apply("equal", 1).where(at, centred - 0.5)
+            return new.equals(1).where(at, centred - 0.5)
     raise Declined(f"it has the coordinates {mode}")
 
 
 def _nearest(mode: str, at: Term, ratio: Term) -> Term:
     match mode:
         case "round_prefer_floor":
-            return (at - 0.5).apply("ceil")
+            return (at - 0.5).apply(Op.CEIL)
         case "round_prefer_ceil":
-            return (at + 0.5).apply("floor")
+            return (at + 0.5).apply(Op.FLOOR)
         case "simple":
-            return (ratio < 1).where(at.apply("ceil"), at.apply("floor"))
-    return at.apply(mode)
+            return (ratio < 1).where(at.apply(Op.CEIL), at.apply(Op.FLOOR))
+    return at.apply(Op.CEIL if mode == "ceil" else Op.FLOOR)

@@ -3,26 +3,47 @@
 import ctypes
 import math
 import mmap
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from irc.backends.cpu.native import (
-    Plan,
-    Table,
-    Target,
-    address_of,
-    aligned,
-    compile_kernel,
-    encode_step,
-    named_target,
-    stored_as,
-)
+from irc._system.pages import system_function
+from irc.backends.cpu.codegen import Plan, Target, define, stored_as
+from irc.backends.cpu.codegen.builder import closure
+from irc.backends.cpu.codegen.linker import link
+from irc.backends.cpu.codegen.llvm import assembly, linkable_object, module_text
+from irc.backends.cpu.kernels.tasks import aligned
+from irc.backends.cpu.runtime.loading import loaded, words
+from irc.backends.cpu.runtime.tensors import address_of
+from irc.backends.cpu.target import named_target
 
-LIBC = ctypes.CDLL(None)
+
+def assembly_of(kernel, target):
+    return assembly(module_text(closure([define(kernel, target)])), target)
+
+
+@cache
+def native(kernel, target):
+    """The kernel as a function of (arguments, task, scratch)."""
+    definition = define(kernel, target)
+    code = link([linkable_object(module_text([part]), target) for part in closure([definition])], target)
+    pages = loaded(code)
+    function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(pages.address + code.exports[definition.name])
+    function.pages = pages
+    return function
+
+
+def forbid(address, size):
+    if sys.platform == "win32":
+        protect = system_function("VirtualProtect", ctypes.c_int, *[ctypes.c_void_p] * 4)
+        assert protect(address, size, 1, ctypes.byref(ctypes.c_int()))
+    else:
+        assert system_function("mprotect", ctypes.c_int, *[ctypes.c_void_p] * 3)(address, size, 0) == 0
 
 
 def runnable(*names):
@@ -40,33 +61,31 @@ def guarded(array, at_end=True):
     room = -(-array.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for offset in (0, page + room):
-        assert LIBC.mprotect(ctypes.c_void_p(address_of(memory) + offset), ctypes.c_size_t(page), 0) == 0
+        forbid(address_of(memory) + offset, page)
     start = page + (room - array.nbytes if at_end else 0)
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
 
-def run(kernel, plan, *arrays, threads=2):
+def run(kernel, plan, *arrays):
     """Run on guarded copies of the arrays, once against each end, and return the copies."""
-    code = compile_kernel(kernel, kernel.target)
-    words = encode_step(code.address, plan.tasks, [(slot, 0) for slot in range(len(arrays))], plan.integers)
     outcomes = []
-    for at_end, count in ((False, threads), (True, 1)):
+    for at_end in (False, True):
         copies = [guarded(array, at_end) for array in arrays]
-        stride = aligned(plan.scratch)
-        scratch = guarded(np.full(stride * count, 0xFF, np.uint8), at_end)  # NaN until written.
-        bases = np.array([address_of(copy) for copy in copies])
-        assert Table(words, 1, count, address_of(scratch), stride).run(address_of(bases)) is None
+        scratch = guarded(np.full(aligned(plan.scratch), 0xFF, np.uint8), at_end)  # NaN until written.
+        arguments = words([*map(address_of, copies), *plan.integers])
+        for task in range(plan.tasks)[:: -1 if at_end else 1]:
+            assert native(kernel, kernel.target)(ctypes.addressof(arguments), task, address_of(scratch)) == 0
         outcomes.append(copies)
     for first, second in zip(*outcomes, strict=True):
-        assert first.tobytes() == second.tobytes(), "the result depends on the threads"
+        assert first.tobytes() == second.tobytes(), "the result depends on the order of the tasks"
     return outcomes[0]
 
 
-def packed(kernel, *weights, **options):
+def packed(kernel, *weights):
     out = np.zeros(kernel.packed_bytes, np.uint8)
-    kernel.pack(*weights, out=out, **options)
+    kernel.pack(*weights, out)
     return out
 
 

@@ -37,5 +37,6 @@ def test_attention(target, head_size, value_size, masked, causal):
 
         by_batch, by_row, by_head = leading_strides(q)
         strides = (by_batch, by_head, by_row), *map(leading_strides, (k, v, out, mask))
-        plan = kernel.plan(2, 2, 4, queries, keys, 0.3, *strides, group=2, causal_offset=offset)
+        scale = int(np.float32(0.3).view(np.int32))
+        plan = kernel.plan(2, 2, 4, queries, keys, scale, strides[: 4 + bool(masked)], 2, offset)
         assert_close(run(kernel, plan, q, k, v, out, *[mask] * bool(masked))[3], expected)

@@ -3,11 +3,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from irc.backends.cpu.kernels import Pooling, TransposedConvolution, Window, convolution
+from irc.backends.cpu.kernels import Pooling, TransposedConvolution, convolution
 from irc.backends.cpu.kernels.adaptive import AdaptiveConvolution
 from irc.backends.cpu.kernels.depthwise import DepthwiseConvolution
 from irc.backends.cpu.kernels.direct import DirectConvolution
+from irc.backends.cpu.kernels.window import span
 from irc.backends.cpu.kernels.winograd import WinogradConvolution
+from irc.backends.cpu.program.operations import Window
 from tests.backends.cpu.kernels.harness import (
     Residual,
     assert_close,
@@ -69,9 +71,11 @@ def geometries(rng, window, transposed=False):
     ]:
         pads, ends = rng.integers(-1, 4, (2, 2)) * (size != (9, 10))
         if transposed:
-            output = [window.span(a, size[a]) - pads[a] - ends[a] for a in (0, 1)]
+            output = [span(window, a, size[a]) - pads[a] - ends[a] for a in (0, 1)]
         else:
-            output = [(size[a] + pads[a] + ends[a] - window.span(a)) // window.strides[a] + 1 for a in (0, 1)]
+            output = [
+                (size[a] + pads[a] + ends[a] - window.extent(a)) // window.strides[a] + 1 for a in (0, 1)
+            ]
         yield batch, size, tuple(max(1, int(n)) for n in output), tuple(pads.tolist())
 
 

@@ -69,7 +69,7 @@ def test_integer_gemm_is_exact(target, depth, columns, dtype, symmetric, dequant
     needs = IntegerGemm.needs_zero_points(weights, zero_points)
     assert needs != symmetric
     kernel = IntegerGemm(target, depth, columns, None, dequantize, needs)
-    constant = packed(kernel, weights, bias, zero_points=zero_points, scales=scales)
+    constant = packed(kernel, weights, bias, zero_points, scales)
     for rows in ROWS[:-1]:
         a = rng.integers(0, 256, (rows, depth), np.uint8)
         a[:1] = 255

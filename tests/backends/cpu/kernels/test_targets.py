@@ -3,12 +3,11 @@ import re
 import pytest
 
 from irc.backends.cpu import kernels
-from irc.backends.cpu.kernels import Window
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Vnni
 from irc.backends.cpu.kernels.microkernel import Microkernel, Tile
-from irc.backends.cpu.native import assembly, compile_kernel, named_target
-from irc.core.errors import UnsupportedError
-from tests.backends.cpu.kernels.harness import Residual
+from irc.backends.cpu.program.operations import Window
+from irc.backends.cpu.target import named_target
+from tests.backends.cpu.kernels.harness import Residual, assembly_of
 
 ARM = named_target("aarch64")
 
@@ -29,7 +28,7 @@ ARM = named_target("aarch64")
     ],
 )
 def test_compiles_to_vector_code_for_aarch64(kernel, instruction):
-    assert re.search(rf"\b{instruction}(\s+v\d+)?\.4s", assembly(kernel, ARM))
+    assert re.search(rf"\b{instruction}(\s+v\d+)?\.4s", assembly_of(kernel, ARM))
 
 
 @pytest.mark.parametrize(
@@ -46,13 +45,7 @@ def test_compiles_to_vector_code_for_aarch64(kernel, instruction):
 def test_the_inner_loops_stay_in_registers(name, arithmetic, vectors, strided, instruction):
     target = named_target(name)
     tile = Tile(arithmetic(target), vectors)
-    blocks = re.split(r"\n\S+:", assembly(Microkernel(tile, strided, streams=not strided), target))
+    blocks = re.split(r"\n\S+:", assembly_of(Microkernel(tile, strided, streams=not strided), target))
     loops = [block.split("\tj")[0] for block in blocks if instruction in block]
     assert sorted(loop.count(instruction) // vectors for loop in loops) == list(range(1, tile.rows + 1))
     assert not [loop for loop in loops if re.search(r"%rsp|vmov\w+\s+%.mm", loop)]
-
-
-def test_code_for_another_machine_is_refused():
-    target = named_target("avx2") if ARM.runs_here else ARM
-    with pytest.raises(UnsupportedError, match="cannot run"):
-        compile_kernel(kernels.Gemm(target, 1, 1), target)

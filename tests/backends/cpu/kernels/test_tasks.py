@@ -2,8 +2,9 @@ import itertools
 
 import pytest
 
-from irc.backends.cpu.kernels import Gemm, Window, convolution
-from irc.backends.cpu.native import named_target
+from irc.backends.cpu.kernels import Gemm, convolution
+from irc.backends.cpu.program.operations import Window
+from irc.backends.cpu.target import named_target
 
 TARGET = named_target("avx512")
 

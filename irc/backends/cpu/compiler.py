@@ -1,0 +1,145 @@
+"""The stages in order: optimize, lower, schedule, assemble, and then generate code and pack weights."""
+
+import gc
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from irc._system.terminal import progress
+from irc.backends.cpu.codegen import Definition, define
+from irc.backends.cpu.codegen.builder import closure
+from irc.backends.cpu.codegen.objects import Objects
+from irc.backends.cpu.lowering import lower, prepared
+from irc.backends.cpu.machine.assembler import Assembly, assemble
+from irc.backends.cpu.machine.execution import exported
+from irc.backends.cpu.options import Options
+from irc.backends.cpu.program.steps import Program
+from irc.backends.cpu.runtime.image import Code, Entry, Image
+from irc.backends.cpu.scheduling import schedule
+from irc.backends.cpu.target import Target
+from irc.backends.cpu.variants import Variant
+from irc.backends.cpu.weights import WeightStore
+from irc.backends.demands import ShapeDemands, interface_of, refuse_missing_ops
+from irc.core.element_type import Array
+from irc.core.function import Function
+from irc.core.memory import release_pages
+from irc.core.node import Node
+from irc.core.terminals import Constant
+
+_WORTH_COLLECTING = 8 << 20
+
+
+class Compiler:
+    """Compiles variants of one model, which share their weights."""
+
+    def __init__(
+        self, source: Function, options: Options, packed: Mapping[str, memoryview] | None = None
+    ) -> None:
+        refuse_missing_ops(source)
+        self.source, self.options, self.interface = source, options, interface_of(source)
+        self.weights = WeightStore(packed or {})
+        self._advance: Callable[[str], None] = lambda stage: None
+
+    def lowered(self, variant: Variant) -> tuple[Program, Function] | None:
+        """The program, and the variant as a Function. None if it needs the ranks of a feed."""
+        function = variant.of(self.source)
+        graph = prepared(function, self.options.level, self._advance)
+        is_vague = any(value.rank is None for node in _nodes(graph) if node.outputs for value in node.inputs)
+        if variant.needs_ranks and is_vague and not all(p.shape.is_static for p in graph.parameters):
+            return None
+        if (largest := max(_weights(function), key=np.size, default=None)) is not None:
+            release_pages(largest)  # Folding has touched them.
+        self._advance("lowering")
+        return lower(graph), function
+
+    def assemblies(
+        self, variants: Sequence[Variant], targets: Sequence[Target]
+    ) -> list[tuple[Target, Assembly]]:
+        found = []
+        for program, function in filter(None, map(self.lowered, variants)):
+            takes = [at for at, parameter in enumerate(function.parameters) if parameter.default is None]
+            for target in targets:
+                self._advance("scheduling")
+                scheduled = schedule(program, target, self.options)
+                found.append(
+                    (target, assemble(scheduled, takes, ShapeDemands(function), self.interface.variables))
+                )
+        return found
+
+    def packed(self, assemblies: Sequence[Assembly]) -> list[list[str]]:
+        """The names of each one's weights. Its list is emptied, so that no source outlives its packing."""
+        if sum(array.nbytes for array in _weights(self.source)) > _WORTH_COLLECTING:
+            gc.collect()  # A graph is a cycle, and would keep each folded weight beside its packed form.
+        names: list[list[str]] = []
+        for assembly in assemblies:
+            names.append([])
+            assembly.weights.reverse()
+            while assembly.weights:
+                names[-1].append(self.weights.add(assembly.weights.pop()))
+                self._advance("packing weights")
+        return names
+
+    @contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        with progress("compiling") as self._advance:
+            yield
+
+    def image(self, variants: Sequence[Variant], targets: Sequence[Target]) -> Image:
+        objects = Objects()
+        try:
+            with self.showing_progress():
+                return self._image(variants, targets, objects)
+        finally:
+            objects.stop()
+
+    def _image(self, variants: Sequence[Variant], targets: Sequence[Target], objects: Objects) -> Image:
+        def linked(definitions: Sequence[Definition], target: Target) -> Code:
+            return objects.linked(closure(definitions), target, lambda: self._advance("generating code"))
+
+        routines = {baseline: exported(baseline) for baseline in dict.fromkeys(t.baseline for t in targets)}
+        for baseline, exports in routines.items():
+            objects.request(closure(exports.values()), baseline)
+        assemblies, kernels = self.assemblies(variants, targets), list[list[Definition]]()
+        for target, assembly in assemblies:
+            kernels.append([])
+            for kernel in assembly.kernels:
+                kernels[-1].append(define(kernel, target))
+                for definition in closure(kernels[-1][-1:]):
+                    objects.request([definition], target)
+                self._advance("generating code")
+        names, entries = self.packed([assembly for _, assembly in assemblies]), []
+        for (target, assembly), definitions, weights in zip(assemblies, kernels, names, strict=True):
+            code = linked(definitions, target)
+            offsets = [code.exports[definition.name] for definition in definitions]
+            table, steps = memoryview(assembly.table), memoryview(json.dumps(assembly.steps).encode())
+            callbacks = [fallback.function for fallback in assembly.fallbacks]
+            entries.append(
+                Entry(
+                    target,
+                    assembly.takes,
+                    table,
+                    code._replace(exports={}),
+                    offsets,
+                    weights,
+                    callbacks,
+                    steps,
+                )
+            )
+        machines = {}
+        for baseline, exports in routines.items():
+            code = linked(list(exports.values()), baseline)
+            machines[baseline] = code._replace(
+                exports={name: code.exports[d.name] for name, d in exports.items()}
+            )
+        blobs = {name: self.weights.blobs[name] for own in names for name in own}
+        return Image(self.interface, machines, entries, blobs)
+
+
+def _nodes(function: Function) -> Iterator[Node]:
+    return (node for part in function.functions() for node in part.ordered_ops())
+
+
+def _weights(function: Function) -> Iterator[Array]:
+    return (node.value for node in _nodes(function) if isinstance(node, Constant))

@@ -1,0 +1,29 @@
+"""The first stage: an optimized copy of the Function, in ops that the backend knows."""
+
+from collections.abc import Callable
+from functools import partial
+
+from irc.core.function import Function
+from irc.core.legalize import legalize
+from irc.ops import Call
+from irc.passes import Manager, Pass, pipeline
+from irc.passes.upgrade import Upgrade
+from irc.rewrite import Rewriter
+
+_FOLD_BUDGET = 1 << 20
+
+
+class _InlineCalls(Pass):
+    """The optimizer does not look into a Call, so the weights that one rearranges would not fold."""
+
+    def run(self, function: Function, rewriter: Rewriter) -> None:
+        replace = partial(rewriter.replace, "inline-calls")
+        legalize(function, lambda node: not isinstance(node, Call), replace=replace)
+
+
+def prepared(function: Function, level: int, advance: Callable[[str], None] = lambda step: None) -> Function:
+    copy = function.clone()
+    steps = [_InlineCalls(), *(pipeline(level, fold_budget=_FOLD_BUDGET) or [Upgrade()])]
+    rewriter = Rewriter(allow_rounding=level >= 2)
+    Manager(steps, rewriter=rewriter, after_pass=lambda step, _: advance(step.name)).run(copy)
+    return copy

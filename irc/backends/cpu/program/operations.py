@@ -1,0 +1,103 @@
+"""The work that has tuned kernels, described by what its weights and attributes fix.
+
+Scheduling picks a kernel for each, by the target. The kernels say which addresses and sizes they take.
+"""
+
+from typing import Literal, NamedTuple
+
+from attrs import frozen
+
+Pair = tuple[int, int]
+"""A height and a width. One-dimensional data has the height 1."""
+
+Cell = Literal["rnn", "gru", "linear_gru", "lstm"]
+"""With the usual activations. A "linear_gru" resets after its product, and a "gru" before."""
+
+PoolingMode = Literal["max", "average", "average_with_pads"]
+
+
+class Window(NamedTuple):
+    kernel: Pair
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+
+    @property
+    def taps(self) -> int:
+        return self.kernel[0] * self.kernel[1]
+
+    def extent(self, axis: int) -> int:
+        """How many inputs lie under one output."""
+        return (self.kernel[axis] - 1) * self.dilations[axis] + 1
+
+
+@frozen
+class Operation:
+    pass
+
+
+@frozen
+class Multiply(Operation):
+    """Rows by a constant matrix."""
+
+    depth: int
+    columns: int
+    may_narrow: bool = True
+    """Whether the option `precision` applies."""
+
+
+@frozen
+class MultiplyIntegers(Operation):
+    depth: int
+    columns: int
+    gives_floats: bool
+    has_weight_offsets: bool
+
+
+@frozen
+class MultiplyBatches(Operation):
+    """Matrices that are both known only at run time."""
+
+    transpose_b: bool
+
+
+@frozen
+class Convolve(Operation):
+    channels: int
+    outputs: int
+    window: Window
+    groups: int
+    pixels: int | None
+    """Of one output image, if that is static."""
+    tolerates_noise: bool
+
+
+@frozen
+class ConvolveTransposed(Operation):
+    channels: int
+    outputs: int
+    window: Window
+    groups: int
+
+
+@frozen
+class Pool(Operation):
+    channels: int
+    window: Window
+    mode: PoolingMode
+
+
+@frozen
+class Attend(Operation):
+    head_size: int
+    value_size: int
+    masked: Literal["additive", "boolean"] | None
+    causal: bool
+    zeroes_nan: bool
+
+
+@frozen
+class Recur(Operation):
+    cell: Cell
+    hidden: int
+    directions: int
+    starts_backward: bool

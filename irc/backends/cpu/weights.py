@@ -1,0 +1,73 @@
+"""A model's weights as its kernels read them: copied, packed, and held once for all its variants."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from irc._system.pages import huge_pages
+from irc.backends.cpu.program.buffers import Packing
+from irc.backends.cpu.runtime.tensors import address_of
+from irc.core.element_type import Array
+from irc.core.memory import discard
+
+_CACHE_LINE = 64
+_HUGE_PAGE = 2 << 20
+_FIRST_BLOCK, _LARGEST_BLOCK = 1 << 16, 1 << 28
+
+Bytes = NDArray[np.uint8]
+
+
+class WeightStore:
+    """Weights lie in the order of their first use, each named by a digest of what it was made from."""
+
+    def __init__(self, packed: Mapping[str, memoryview]) -> None:
+        self.blobs = dict(packed)
+        self._free, self._size = np.zeros(0, np.uint8), 0
+
+    def add(self, constant: Array | Packing) -> str:
+        packer, sources = constant if isinstance(constant, Packing) else (None, (constant,))
+        digest = xxhash.xxh3_128(repr(packer).encode())
+        for source in sources:
+            digest.update(b"none" if source is None else _digest(source))
+        if (name := digest.hexdigest()) not in self.blobs:
+            if isinstance(constant, Packing):
+                blob = self._take(constant.packer.packed_bytes)
+                constant.packer.pack(*sources, blob)
+            else:
+                blob = self._take(constant.nbytes)
+                blob.view(constant.dtype).reshape(constant.shape)[...] = constant
+            self.blobs[name] = blob.data
+        for source in sources:
+            if source is not None:
+                discard(source)
+        return name
+
+    def _take(self, size: int) -> Bytes:
+        """Zeroed bytes that start on a cache line."""
+        room = size + -size % _CACHE_LINE
+        if room > len(self._free):
+            self._free = _block(max(room, _FIRST_BLOCK, min(8 * self._size, _LARGEST_BLOCK)))
+        taken, self._free = self._free[:size], self._free[room:]
+        self._size += room
+        return taken
+
+
+def _block(size: int) -> Bytes:
+    """A large one takes memory only where it is touched."""
+    alignment = _CACHE_LINE if size < _HUGE_PAGE // 2 else _HUGE_PAGE
+    try:
+        pages = bytearray(size + alignment) if alignment == _CACHE_LINE else huge_pages(size + 2 * alignment)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"cannot allocate {size} bytes") from error
+    block = np.frombuffer(pages, np.uint8)
+    return block[-address_of(block) % alignment :][:size]
+
+
+def _digest(array: Array) -> bytes:
+    """The elements are read as they lie in memory, which spares a copy of a transposed matrix."""
+    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    digest = xxhash.xxh3_128(repr((array.dtype.name, array.shape, order)).encode())
+    digest.update(np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8).data)
+    return digest.digest()

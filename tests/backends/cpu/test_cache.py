@@ -1,0 +1,101 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import irc
+from irc import ops
+from irc.backends.cpu import cache
+from irc.backends.cpu.compiler import Compiler
+from tests.backends.cpu.checking import graph, weights
+
+ONE, TWO = cache.key(1), cache.key(2)
+
+
+@pytest.fixture
+def empty(tmp_path, monkeypatch):
+    monkeypatch.setenv("IRC_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"])
+def test_an_object_is_built_once_and_again_if_damaged(empty, damage):
+    assert (
+        cache.cached_object(ONE, lambda: b"first") == cache.cached_object(ONE, lambda: b"other") == b"first"
+    )
+    [path] = empty.glob("objects/*")
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.cached_object(ONE, lambda: b"second") == cache.cached_object(ONE, lambda: b"?") == b"second"
+
+
+def test_an_object_under_another_name_is_not_used(empty):
+    cache.cached_object(ONE, lambda: b"first")
+    (empty / f"objects/{ONE}.o").rename(empty / f"objects/{TWO}.o")
+    assert cache.cached_object(TWO, lambda: b"second") == b"second"
+
+
+def test_a_folder_that_cannot_be_made_only_costs_the_build(empty):
+    empty.write_text("a file is in the way")
+    assert [cache.cached_object(ONE, lambda n=n: bytes([n])) for n in range(2)] == [b"\0", b"\1"]
+
+
+def test_writers_may_race(empty):
+    content = bytes(range(256)) * 1000
+    with ThreadPoolExecutor(4) as writers:
+        found = writers.map(lambda n: cache.cached_object(cache.key(n // 4), lambda: content), range(40))
+        assert set(found) == {content}
+    assert len(list(empty.glob("objects/*.o"))) == 10
+
+
+def test_the_least_recently_used_go_and_other_files_stay(empty, monkeypatch):
+    monkeypatch.setenv("IRC_CACHE_MB", "1")
+    paths = [empty / f"objects/{cache.key(n)}.o" for n in range(6)]
+    for n, path in enumerate(paths):
+        cache.cached_object(cache.key(n), lambda: bytes(300_000))
+        os.utime(path, (n, n))
+        (empty / "objects/notes.txt").write_text("mine")
+        cache.mark_used(paths[0])
+    assert [path.exists() for path in paths] == [True, False, False, False, True, True]
+    assert (empty / "objects/notes.txt").exists()
+
+
+@pytest.fixture
+def compilations(monkeypatch, tmp_path):
+    """Whole programs go to an empty cache, and each compilation is counted."""
+    counted, image = [], Compiler.image
+    monkeypatch.setattr(cache, "program_path", lambda *parts: tmp_path / f"{cache.key(*parts)}.ircx")
+    monkeypatch.setattr(Compiler, "image", lambda *arguments: counted.append(1) or image(*arguments))
+    return counted
+
+
+def test_a_program_is_compiled_again_only_after_a_change(compilations, tmp_path):
+    x, changed = weights(3, 8), weights(8, 8)
+    changed[5, 5] += 1
+
+    def count(matrix, op=ops.Relu, **options):
+        function = graph(lambda x="f32[n, 8]": op(x @ matrix))
+        expected = irc.compile(function, "interpreter")([x])[0]
+        np.testing.assert_allclose(irc.compile(function, **options)([x])[0], expected, atol=1e-6)
+        return len(compilations)
+
+    assert [count(weights(8, 8)), count(weights(8, 8), threads=1)] == [1, 1]
+    assert [count(changed), count(changed, ops.Abs), count(changed, level=1), count(changed)] == [2, 3, 4, 4]
+    for path in tmp_path.glob("*.ircx"):
+        path.unlink()
+        path.write_bytes(b"damaged")
+    assert [count(changed), count(changed)] == [5, 5]
+
+
+def test_variants_share_their_weights(compilations):
+    def build(x="f32[n, m, 64]", y="f32[k, 64]"):
+        target = ops.Concat([ops.Gather(ops.ShapeOf(x), [1, 0], 0), [64]], axis=0)
+        matrix = ops.Constant(weights(64, 64))
+        return [ops.Reshape(ops.Relu(x @ matrix), target, special_zero=True), y @ matrix]
+
+    for _ in range(2):
+        run = irc.compile(graph(build))
+        run([np.zeros((0, 0, 64), np.float32), weights(2, 64)])
+        first, *others = ({id(blob) for blob in entry.blobs.values() if blob} for entry in run._entries)
+        assert others and all(blobs == first for blobs in others)
+    assert len(compilations) == 2

@@ -12,11 +12,12 @@ import pytest
 import irc
 from examples.dask_inference import predict_all
 from irc import ops
-from irc.cli import opt, run
+from irc.cli import compile, opt, run
 from tools import op_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = {"irc-opt": opt, "irc-run": run, "irc-compile": compile}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -31,8 +32,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for line in "".join(blocks(page, "sh")).splitlines():
         program, *arguments = shlex.split(line, comments=True)
-        if program in ("irc-opt", "irc-run"):
-            assert (opt if program == "irc-opt" else run).main(arguments) == 0, line
+        if program in COMMANDS:
+            assert COMMANDS[program].main(arguments) == 0, line
         elif program == "python" and arguments[0].startswith("examples/"):
             subprocess.run([sys.executable, *arguments], check=True)
     # In a process of its own, because examples register ops and passes.
@@ -45,7 +46,7 @@ def test_links_lead_to_files(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("command", [opt, run])
+@pytest.mark.parametrize("command", COMMANDS.values())
 def test_every_flag_is_documented(command):
     text = (ROOT / "docs/commands.md").read_text("utf-8")
     flags = [action.option_strings for action in command._parser()._actions if action.option_strings]

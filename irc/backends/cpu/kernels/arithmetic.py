@@ -6,7 +6,8 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from irc.backends.cpu.codegen import Pointer, Target, Type, Value, f32, i8, i16, i32, u8, u16, u32
+from irc.backends.cpu.codegen import Index, Pointer, Target, Type, Value, f32, i8, i16, i32, u8, u16, u32
+from irc.backends.cpu.kernels.vectors import pieces
 
 Array = NDArray[Any]
 
@@ -43,6 +44,11 @@ class Arithmetic:
 
     def convert(self, inputs: Value) -> Value:
         return inputs.cast(self.element)
+
+    def stage(self, source: Pointer, target: Pointer, count: Index) -> None:
+        """Copy elements of the left side, padded to a whole step. `target` needs a vector of slack."""
+        for piece in pieces(source.b, source.b.value(count)):
+            (target + piece.offset).store(self.convert(piece.load(source)))
 
     def left(self, source: Pointer) -> Value:
         return source.cast(self.accumulator).load().splat(self.target.lanes)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from attrs import frozen
 
-from irc.backends.cpu.codegen import Amount, Plan, Pointer, Value, equal, f32, least, select
+from irc.backends.cpu.codegen import Amount, Plan, Pointer, Value
 from irc.backends.cpu.kernels.arithmetic import Array, float_arithmetic
 from irc.backends.cpu.kernels.epilogue import Destination, Strides
 from irc.backends.cpu.kernels.panels import Panels
@@ -31,17 +31,7 @@ class DirectConvolution(SlidingProduct):
     def plan(
         self, threads: Amount, batch: Amount, size: Plane, output: Plane, pads: Plane, strides: Strides = None
     ) -> Plan:
-        in_place = least(self._reads_in_place, *map(equal, (*size, *pads), (*output, 0, 0)))
-        pixels = batch * size[0] * size[1]
-        size, output = ((select(in_place, 1, h), select(in_place, pixels, w)) for h, w in (size, output))
-        return self._plan(threads, select(in_place, 1, batch), size, output, pads, strides, in_place)
-
-    @cached_property
-    def _reads_in_place(self) -> bool:
-        pointwise = self.window.taps == 1 and tuple(self.window.strides) == (1, 1)
-        return (
-            pointwise and self.panels.arithmetic.element == f32 and self._pixel * self.groups == self.channels
-        )
+        return self._plan(threads, batch, size, output, pads, strides)
 
     def _writer(self, destination: Destination, geometry: Geometry, block: Block) -> Writer:
         first = (block.image * geometry.output_height + block.y) * geometry.output_width + block.x

@@ -81,7 +81,7 @@ class _Product:
         if self._staged:
             left = Rows((b.scratch + stage).cast(panels.arithmetic.element), panels.padded(self.depth))
             for row in b.range(count):
-                panels.stage(inputs(row), left(row), self.depth)
+                panels.arithmetic.stage(inputs(row), left(row), self.depth)
         return _Block(first, count, left, share(group, groups, panels.per_set), (b.scratch + spare).cast(i32))
 
 

@@ -20,7 +20,7 @@ from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
 from irc.backends.cpu.kernels.epilogue import Destination
 from irc.backends.cpu.kernels.microkernel import MAX_TILE_ROWS, Runs, Tile, best_tile
 from irc.backends.cpu.kernels.tasks import Product, aligned, round_up
-from irc.backends.cpu.kernels.vectors import Piece, Rows, pieces, unrolled_pieces
+from irc.backends.cpu.kernels.vectors import Piece, Rows, unrolled_pieces
 
 CHUNK_STEPS = 1024
 """A longer panel is used a chunk at a time, so that this chunk and the next fit in the L2 cache."""
@@ -184,8 +184,3 @@ class Panels:
 
     def padded(self, elements: int) -> int:
         return round_up(elements, self.arithmetic.depth)
-
-    def stage(self, source: Pointer, target: Pointer, count: Index) -> None:
-        """Copy elements as the arithmetic wants them, padded with zeros. `target` needs a vector of slack."""
-        for piece in pieces(source.b, source.b.value(count)):
-            (target + piece.offset).store(self.arithmetic.convert(piece.load(source)))

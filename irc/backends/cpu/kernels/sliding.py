@@ -29,8 +29,8 @@ from irc.backends.cpu.codegen import (
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.epilogue import Destination, Epilogue, Strides, row_strides
 from irc.backends.cpu.kernels.panels import Panels
+from irc.backends.cpu.kernels.staging import Patch, Staging
 from irc.backends.cpu.kernels.tasks import aligned, round_up, share, unravel
-from irc.backends.cpu.kernels.vectors import clear
 from irc.backends.cpu.kernels.window import Geometry, Plane, span, steps_inside
 from irc.backends.cpu.program.operations import Window
 
@@ -103,7 +103,6 @@ class SlidingProduct:
         grid: Plane,
         pads: Plane,
         strides: Strides,
-        in_place: Amount,
     ) -> Plan:
         panels, window, (height, width) = self.panels, self.sliding, grid
         pixel_bytes = self._pixel * panels.arithmetic.element.bits // 8
@@ -115,22 +114,20 @@ class SlidingProduct:
         bands, segments = least(blocks, height), ceil_div(blocks, most(height, 1))
         block = ceil_div(height, bands), ceil_div(width, segments)
         blocks = select(least(copies, height, width), bands * segments, 0)
-        groups = product.panel_groups(threads, blocks, 1 - in_place)
+        groups = product.panel_groups(threads, blocks, staged=True)
         staged_rows = least(span(window, 0, block[0]), window.kernel[0] * block[0])
         staged_columns = ceil_div(span(window, 1, block[1]), self._column_step)
         offsets = panels.sums_bytes(block[0] * block[1])
         stage = offsets + aligned(8 * block[0] * block[1])
-        scratch = (
-            stage + 64 + select(in_place, 0, aligned(most(0, staged_rows * staged_columns * pixel_bytes)))
-        )
+        scratch = stage + 64 + aligned(most(0, staged_rows * staged_columns * pixel_bytes))
         strides = row_strides(strides, self.epilogue, self.channels, self.outputs)
-        integers = (*strides, *size, *grid, *pads, bands, segments, groups, offsets, stage, in_place)
+        integers = (*strides, *size, *grid, *pads, bands, segments, groups, offsets, stage)
         return Plan(integers, copies * blocks * groups, scratch)
 
     def emit(self, b: Builder) -> None:
         source, packed, output = b.pointer(f32), b.pointer(u8), b.pointer(f32)
         destination, geometry = Destination(output, self.epilogue), Geometry.take(b)
-        bands, segments, panel_groups, offsets_at, stage_at, in_place = b.integers(6)
+        bands, segments, panel_groups, offsets_at, stage_at = b.integers(5)
         panels, window, stride = self.panels, self.sliding, destination.input_stride
         per_group = panels.sets // self.groups * panels.per_set
 
@@ -142,25 +139,18 @@ class SlidingProduct:
 
         stage = (b.scratch + stage_at).cast(panels.arithmetic.element)
         offsets = (b.scratch + offsets_at).cast(i64)
-        start, pitch = b.variable(stage), b.variable(b.value(self._pixel))
-        row_pitch, tap_pitch = b.variable(b.value(0)), b.variable(b.value(0))
-        for direct in b.either(in_place.ne(0)) if self._reads_in_place else [False]:
-            if direct:
-                start.value, pitch.value = source + x * stride, stride
-            else:
-                row_pitch.value, tap_pitch.value = self._stage(source, stride, stage, geometry, block)
-        if window.taps > 1:
-            for row in b.range(block.height):
-                for column in b.range(block.width):
-                    across = column * (window.strides[1] // self._column_step * self._pixel)
-                    offsets[row * block.width + column] = row * row_pitch.value + across
+        row_pitch, tap_pitch = self._stage(source, stride, stage, geometry, block)
+        for row in b.range(block.height):
+            for column in b.range(block.width):
+                across = column * (window.strides[1] // self._column_step * self._pixel)
+                offsets[row * block.width + column] = row * row_pitch + across
 
         def left(pixel: Value) -> Pointer:
-            return start.value + (offsets[pixel] if window.taps > 1 else pixel * pitch.value)
+            return stage + offsets[pixel]
 
         def run_offset(run: Value) -> Index:
             row, column = unravel(run, panels.runs // window.kernel[0])
-            return row * tap_pitch.value + column * (window.dilations[1] * self._pixel)
+            return row * tap_pitch + column * (window.dilations[1] * self._pixel)
 
         writer = self._writer(destination, geometry, block)
         for panel in b.range(*share(part, panel_groups, per_group)):
@@ -175,34 +165,32 @@ class SlidingProduct:
         self, source: Pointer, stride: Value, stage: Pointer, geometry: Geometry, block: Block
     ) -> tuple[Value, Value]:
         """Copy a block's inputs. Returns the distances between rows of outputs and between rows of taps."""
-        b, window, pixel, step = source.b, self.sliding, self._pixel, self._column_step
-        channels, (down, across), dilation = self.channels // self.groups, window.strides, window.dilations[0]
+        window, pixel, step = self.sliding, self._pixel, self._column_step
+        (down, across), dilation = window.strides, window.dilations[0]
         columns = ((block.width - 1) * across + window.extent(1) + (step - 1)) // step
         x = block.x * across - geometry.left
         first, end = steps_inside(x, step, columns, geometry.width)
         # Where the windows leave rows out, each row of taps gets its own copy of the rows under it.
         together, apart = (block.height - 1) * down + window.extent(0), block.height * window.kernel[0]
         sparse = apart < together
-        contiguous = (stride * step).eq(pixel) & (pixel == channels)
-        for row in b.range(together.at_most(apart)):
-            below = sparse.select(row % block.height * down + row // block.height * dilation, row)
-            y = block.y * down - geometry.top + below
-            target, inside = stage + row * columns * pixel, (y >= 0) & (y < geometry.height)
-            stop = inside.select(end, first)
-            clear(target, first * pixel)
-            line = source + (y * geometry.width + x) * stride
-            run = contiguous.select(columns, 1)
-            for column in b.range(first, stop, run):
-                count = (stop - column).at_most(run) * channels
-                self.panels.stage(line + column * step * stride, target + column * pixel, count)
-            clear(target + stop * pixel, (columns - stop) * pixel)
+        patch = Patch(
+            rows=together.at_most(apart),
+            band=sparse.select(block.height, together),
+            top=block.y * down - geometry.top,
+            inner_step=sparse.select(down, 1),
+            outer_step=dilation,
+            height=geometry.height,
+            row_stride=geometry.width * stride,
+            columns=columns,
+            first=first,
+            end=end,
+            column_stride=stride * step,
+            channels=self.channels // self.groups,
+            pixel=pixel,
+        )
+        Staging(self.panels.arithmetic, source.element)(source + x * stride, stage, patch)
         pitch = columns * pixel
         return sparse.select(1, down) * pitch, sparse.select(block.height, dilation) * pitch
-
-    @property
-    def _reads_in_place(self) -> bool:
-        """Whether the input can serve as the left side when there are no pads."""
-        return False
 
     def _writer(self, destination: Destination, geometry: Geometry, block: Block) -> Writer:
         raise NotImplementedError

@@ -73,7 +73,7 @@ class TransposedConvolution(SlidingProduct):
         (down, across), (tall, wide) = self.window.strides, self.sliding.kernel
         y, above, x, before = pads[0] // down, pads[0] % down, pads[1] // across, pads[1] % across
         grid = ceil_div(output[0] + above, down), ceil_div(output[1] + before, across)
-        plan = self._plan(threads, batch, size, grid, (tall - 1 - y, wide - 1 - x), strides, in_place=False)
+        plan = self._plan(threads, batch, size, grid, (tall - 1 - y, wide - 1 - x), strides)
         return plan._replace(integers=(*plan.integers, *output, above, before))
 
     def _writer(self, destination: Destination, geometry: Geometry, block: Block) -> Writer:

@@ -10,13 +10,14 @@ from irc.backends.cpu.program.buffers import Matrix
 from irc.backends.cpu.program.operations import (
     Convolve,
     ConvolveTransposed,
+    Multiply,
     Operation,
     Pool,
     PoolingMode,
     Window,
 )
 from irc.backends.cpu.program.sizes import Shape, Size, product
-from irc.backends.cpu.program.steps import Invoke, Producer
+from irc.backends.cpu.program.steps import Arguments, Invoke, Producer
 from irc.backends.cpu.program.tensor import Tensor, channels_last
 from irc.core.element_type import f32
 from irc.passes import rounding
@@ -58,12 +59,12 @@ def _sliding(lower: Lowerer, node: Any) -> Sliding:
 @lowers(ops.Convolution, ops.GroupConvolution, ops.ConvolutionBackpropData, ops.GroupConvolutionBackpropData)
 def convolve(lower: Lowerer, node: Any) -> Tensor:
     filters = needed(lower.weights(node.filters), "the filters are")
-    source, result, window, channels, arguments, _ = _sliding(lower, node)
+    source, result, window, channels, arguments, pads_end = _sliding(lower, node)
     groups, *sizes = filters.shape if node.is_grouped else (1, *filters.shape)
     is_forward = isinstance(node, ops.Convolution | ops.GroupConvolution)
     inputs, outputs = (groups * size for size in (sizes[1::-1] if is_forward else sizes[:2]))
     lower.same(channels, inputs, "the channels of data and filters")
-    batch, plane, swept, _ = arguments
+    batch, plane, swept, pads = arguments
     pixels = product(swept)
     operation: Operation = ConvolveTransposed(inputs, outputs, window, groups)
     if is_forward:
@@ -75,7 +76,11 @@ def convolve(lower: Lowerer, node: Any) -> Tensor:
     weights = filters.reshape(groups * sizes[0], sizes[1], *window.kernel)
     flops = batch * (pixels if is_forward else product(plane)) * (2 * math.prod(filters.shape))
     bias, target = take_bias(lower, node, result, 1), Matrix(result.start, outputs)
-    lower.add(Producer(operation, source, target, batch * pixels, outputs, (weights, bias), arguments, flops))
+    rows = batch * pixels
+    planned: Arguments = arguments
+    if is_forward and groups == 1 and window == Window((1, 1)) and pads == pads_end == (0, 0):
+        operation, weights, planned = Multiply(inputs, outputs), weights[:, :, 0, 0].T, (rows,)
+    lower.add(Producer(operation, source, target, rows, outputs, (weights, bias), planned, flops))
     return result
 
 

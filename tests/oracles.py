@@ -151,6 +151,7 @@ def onnx_model(op_type, inputs, attributes, outputs=1, opset=21):
 def run_onnxruntime(op_type, inputs, attributes, outputs=1, opset=21):
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(4)  # Under Wine, printing a warning crashes it.
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4

@@ -32,8 +32,17 @@ fi
 export ORT_DISABLE_TELEMETRY=1 OPENVINO_TELEMETRY_OPTOUT=1
 export IRC_CACHE="$folder/kernels" PYTHONPYCACHEPREFIX="$folder/bytecode"
 if [ "$system" = arm ]; then
-    PYTHONPATH="$folder/packages:$PWD" exec qemu-aarch64-static -cpu "${ARM_CPU:-neoverse-n1}" \
-        -L "$folder/python/aarch64-conda-linux-gnu/sysroot" "$folder/python/bin/python3.11" -m pytest -q "$@"
+    # qemu looks for each file under this root first. onnxruntime crashes on the host's list of processors.
+    root=$folder/python/aarch64-conda-linux-gnu/sysroot
+    mkdir -p "$root/proc"
+    printf 'processor: %d\nCPU implementer: 0x41\nCPU architecture: 8\nCPU part: 0xd0c\n\n' \
+        $(seq 0 $(($(nproc --all) - 1))) >"$root/proc/cpuinfo"
+    # Tests start Python again, so it must know itself by a script that starts the emulator.
+    export PYTHONEXECUTABLE="$folder/python/bin/emulated" PYTHONPATH="$folder/packages:$PWD"
+    printf '#!/bin/sh\nexec qemu-aarch64-static -cpu "%s" -L "%s" "%s" "$@"\n' \
+        "${ARM_CPU:-neoverse-n1}" "$root" "$folder/python/bin/python3.11" >"$PYTHONEXECUTABLE"
+    chmod +x "$PYTHONEXECUTABLE"
+    exec "$PYTHONEXECUTABLE" -m pytest -q "$@"
 fi
 # Wine's own C runtime lacks functions that numpy calls, so conda's comes first.
 export WINEPREFIX="$folder/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree=;mshtml="

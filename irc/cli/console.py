@@ -1,6 +1,7 @@
 """What the commands print, and how they end: with a status and a message, not a traceback."""
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -50,5 +51,5 @@ def _print(text: object, stream: TextIO | None) -> None:
         print(text, file=stream, flush=True)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        if not isinstance(error, BrokenPipeError):
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second for a closed pipe.
             raise IrcError(f"cannot print: {error.strerror}") from None

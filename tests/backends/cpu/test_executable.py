@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -177,6 +178,7 @@ def test_callers_on_several_threads(run):
             np.testing.assert_allclose(got, expected(x), atol=1e-6)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_can_call(run):
     x = weights(2000, 16)

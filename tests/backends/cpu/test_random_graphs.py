@@ -1,8 +1,6 @@
 """Random mixes of movement, arithmetic, reductions and products, whose fusions no list of cases covers."""
 
 import contextlib
-import ctypes
-import mmap
 import random
 
 import numpy as np
@@ -12,6 +10,7 @@ import irc
 from irc import ops
 from irc.debug.compare import difference
 from tests.backends.cpu.checking import feed_for, weights
+from tests.backends.cpu.kernels.harness import guarded
 
 END = 2**63 - 1
 
@@ -81,16 +80,6 @@ def attempt(rng):
     return irc.Function([values[-1], values[-2], rng.choice(values)], parameters)
 
 
-def fenced(array):
-    """A copy that ends where an unreadable page begins."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + size), mmap.PAGESIZE, 0) == 0
-    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
 def compare(seed):
     function = random_graph(rng := random.Random(seed))
     run = irc.compile(function, threads=2, level=2 * (seed % 2))
@@ -98,7 +87,7 @@ def compare(seed):
     for _ in range(5):
         common = rng.choice([2, 4, 6, 18])
         sizes = {name: rng.choice([common, common, common, 1, rng.choice([0, 3, 17])]) for name in "nmk"}
-        feed = {name: fenced(array) for name, array in feed_for(function, sizes).items()}
+        feed = {name: guarded(array) for name, array in feed_for(function, sizes).items()}
         try:
             expected = reference(feed)
         except irc.IrcError:

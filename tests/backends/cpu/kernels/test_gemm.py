@@ -55,7 +55,7 @@ def test_bf16_rounds_both_sides_and_sums_in_f32(target, depth, columns):
     )
 
 
-@runnable("avx512vnni", "avx512", "avxvnni", "avx2", "sse2", "aarch64")
+@runnable("avx512vnni", "avx512", "avxvnni", "avx2", "sse2", "aarch64dot", "aarch64")
 @pytest.mark.parametrize(
     ("depth", "columns", "dtype", "symmetric", "dequantize"),
     [(64, 100, np.int8, True, True), (4103, 19, np.uint8, False, False), (7, 1, np.int8, False, True)],

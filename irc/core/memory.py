@@ -18,11 +18,19 @@ def discard(array: Array) -> int:
     return array.nbytes
 
 
-def release_pages(array: Array) -> None:
-    """If `array` is mapped, let the file's pages stop counting as this process's memory."""
+def owner_of(array: Array) -> object:
+    """What holds the bytes of `array`, and of all its views."""
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+        if (base := owner.base if isinstance(owner, np.ndarray) else owner.obj) is None:
+            break
+        owner = base
+    return owner
+
+
+def release_pages(array: Array) -> None:
+    """If `array` is mapped, let the file's pages stop counting as this process's memory."""
+    owner = owner_of(array)
     # A writable mapping may hold changes that exist nowhere else.
     if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and hasattr(mmap, "MADV_DONTNEED"):
         owner.madvise(mmap.MADV_DONTNEED)

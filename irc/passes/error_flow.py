@@ -179,6 +179,6 @@ def _buries(node: Node, *, is_relative: bool) -> bool:
         uses = node.outputs[0].uses
         add = next(iter(uses)).node if len(uses) == 1 else None
         biases = [source.constant for source in add.inputs] if isinstance(add, ops.Add) else []
-        is_biased = any(bias is not None and len(np.unique(sample(bias))) > 1 for bias in biases)
+        is_biased = any(bias is not None and len(set(sample(bias).tolist())) > 1 for bias in biases)
         return (is_relative or is_biased) and has_learned_weights(node)
     return isinstance(node, (ops.MVN, ops.GroupNormalization, ops.ScaledDotProductAttention, *QUANTIZERS))

@@ -46,8 +46,9 @@ def is_learned(weights: Array) -> bool:
     sizes = sizes[sizes != 0]
     wide = sizes.astype(np.float64)
     with np.errstate(all="ignore"):
-        is_round = (wide % _ROUND_STEP == 0) | (wide.round(_ROUND_DECIMALS).astype(sizes.dtype) == sizes)
-    has_many = len(np.unique(wide)) > min(_FEW_MAGNITUDES, weights.size // 2)
+        steps = wide / _ROUND_STEP
+        is_round = (np.rint(steps) == steps) | (wide.round(_ROUND_DECIMALS).astype(sizes.dtype) == sizes)
+    has_many = len(set(wide.tolist())) > min(_FEW_MAGNITUDES, weights.size // 2)
     return bool(has_many and 2 * is_round.sum() < sizes.size)
 
 

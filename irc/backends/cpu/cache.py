@@ -33,7 +33,8 @@ def folder() -> Path:
 
 def key(*parts: object) -> str:
     """A name for what `parts` and this version of LLVM produce."""
-    return xxhash.xxh3_128_hexdigest(ascii((llvmlite.__version__, *parts)).encode())
+    text = "\0".join(map(str, (llvmlite.__version__, *parts)))
+    return xxhash.xxh3_128_hexdigest(text.encode(errors="backslashreplace"))
 
 
 @cache
@@ -44,20 +45,25 @@ def _own_version() -> str:
     return key(VERSION, np.__version__, stamps)
 
 
-def cached_object(name: str, build: Callable[[], bytes]) -> bytes:
-    """The object code under a key, built and stored if it is missing or damaged."""
-
-    def sealed(content: bytes) -> bytes:
-        return zlib.crc32(name.encode() + content).to_bytes(4) + content
-
-    path = folder() / "objects" / f"{name}.o"
+def stored_object(name: str) -> bytes | None:
+    """The object code under a key, unless it is missing or damaged."""
     with suppress(OSError):
-        if (entry := path.read_bytes()) == sealed(entry[4:]):
-            mark_used(path)
+        if (entry := _object_path(name).read_bytes()) == _sealed(name, entry[4:]):
+            mark_used(_object_path(name))
             return entry[4:]
-    content = build()
-    store(path, len(content), lambda stream: stream.write(sealed(content)))
-    return content
+    return None
+
+
+def store_object(name: str, content: bytes) -> None:
+    store(_object_path(name), len(content), lambda stream: stream.write(_sealed(name, content)))
+
+
+def _object_path(name: str) -> Path:
+    return folder() / "objects" / f"{name}.o"
+
+
+def _sealed(name: str, content: bytes) -> bytes:
+    return zlib.crc32(name.encode() + content).to_bytes(4) + content
 
 
 def program_path(*parts: object) -> Path:

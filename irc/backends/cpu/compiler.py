@@ -3,7 +3,7 @@
 import gc
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from irc.backends.cpu.lowering import lower, prepared
 from irc.backends.cpu.machine.assembler import Assembly, assemble
 from irc.backends.cpu.machine.execution import exported
 from irc.backends.cpu.options import Options
+from irc.backends.cpu.program.buffers import Packing
 from irc.backends.cpu.program.steps import Program
 from irc.backends.cpu.runtime.image import Code, Entry, Image
 from irc.backends.cpu.scheduling import schedule
@@ -24,7 +25,7 @@ from irc.backends.cpu.weights import WeightStore
 from irc.backends.demands import ShapeDemands, interface_of, refuse_missing_ops
 from irc.core.element_type import Array
 from irc.core.function import Function
-from irc.core.memory import release_pages
+from irc.core.memory import owner_of, release_pages
 from irc.core.node import Node
 from irc.core.terminals import Constant
 
@@ -70,7 +71,7 @@ class Compiler:
 
     def packed(self, assemblies: Sequence[Assembly]) -> list[list[str]]:
         """The names of each one's weights. Its list is emptied, so that no source outlives its packing."""
-        if sum(array.nbytes for array in _weights(self.source)) > _WORTH_COLLECTING:
+        if _folded_bytes(assemblies, self.source) > _WORTH_COLLECTING:
             gc.collect()  # A graph is a cycle, and would keep each folded weight beside its packed form.
         names: list[list[str]] = []
         for assembly in assemblies:
@@ -87,12 +88,8 @@ class Compiler:
             yield
 
     def image(self, variants: Sequence[Variant], targets: Sequence[Target]) -> Image:
-        objects = Objects()
-        try:
-            with self.showing_progress():
-                return self._image(variants, targets, objects)
-        finally:
-            objects.stop()
+        with closing(Objects()) as objects, self.showing_progress():
+            return self._image(variants, targets, objects)
 
     def _image(self, variants: Sequence[Variant], targets: Sequence[Target], objects: Objects) -> Image:
         def linked(definitions: Sequence[Definition], target: Target) -> Code:
@@ -135,6 +132,14 @@ class Compiler:
             )
         blobs = {name: self.weights.blobs[name] for own in names for name in own}
         return Image(self.interface, machines, entries, blobs)
+
+
+def _folded_bytes(assemblies: Sequence[Assembly], source: Function) -> int:
+    """The size of the arrays to be packed that the optimizer made, and that are not views of the source's."""
+    given = {id(owner_of(array)) for array in _weights(source)}
+    weights = (weight for assembly in assemblies for weight in assembly.weights)
+    arrays = (array for w in weights for array in (w.sources if isinstance(w, Packing) else [w]))
+    return sum(array.nbytes for array in arrays if array is not None and id(owner_of(array)) not in given)
 
 
 def _nodes(function: Function) -> Iterator[Node]:

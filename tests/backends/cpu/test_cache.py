@@ -20,31 +20,37 @@ def empty(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"])
-def test_an_object_is_built_once_and_again_if_damaged(empty, damage):
-    assert (
-        cache.cached_object(ONE, lambda: b"first") == cache.cached_object(ONE, lambda: b"other") == b"first"
-    )
+def test_an_object_is_kept_until_it_is_damaged(empty, damage):
+    cache.store_object(ONE, b"first")
+    assert cache.stored_object(ONE) == b"first"
     [path] = empty.glob("objects/*")
     path.write_bytes(damage(path.read_bytes()))
-    assert cache.cached_object(ONE, lambda: b"second") == cache.cached_object(ONE, lambda: b"?") == b"second"
+    assert cache.stored_object(ONE) is None
+    cache.store_object(ONE, b"second")
+    assert cache.stored_object(ONE) == b"second"
 
 
 def test_an_object_under_another_name_is_not_used(empty):
-    cache.cached_object(ONE, lambda: b"first")
+    cache.store_object(ONE, b"first")
     (empty / f"objects/{ONE}.o").rename(empty / f"objects/{TWO}.o")
-    assert cache.cached_object(TWO, lambda: b"second") == b"second"
+    assert cache.stored_object(TWO) is None
 
 
-def test_a_folder_that_cannot_be_made_only_costs_the_build(empty):
+def test_a_folder_that_cannot_be_made_keeps_nothing(empty):
     empty.write_text("a file is in the way")
-    assert [cache.cached_object(ONE, lambda n=n: bytes([n])) for n in range(2)] == [b"\0", b"\1"]
+    cache.store_object(ONE, b"first")
+    assert cache.stored_object(ONE) is None
 
 
 def test_writers_may_race(empty):
     content = bytes(range(256)) * 1000
+
+    def stored_and_read(n):
+        cache.store_object(cache.key(n // 4), content)
+        return cache.stored_object(cache.key(n // 4))
+
     with ThreadPoolExecutor(4) as writers:
-        found = writers.map(lambda n: cache.cached_object(cache.key(n // 4), lambda: content), range(40))
-        assert set(found) == {content}
+        assert set(writers.map(stored_and_read, range(40))) == {content}
     assert len(list(empty.glob("objects/*.o"))) == 10
 
 
@@ -52,7 +58,7 @@ def test_the_least_recently_used_go_and_other_files_stay(empty, monkeypatch):
     monkeypatch.setenv("IRC_CACHE_MB", "1")
     paths = [empty / f"objects/{cache.key(n)}.o" for n in range(6)]
     for n, path in enumerate(paths):
-        cache.cached_object(cache.key(n), lambda: bytes(300_000))
+        cache.store_object(cache.key(n), bytes(300_000))
         os.utime(path, (n, n))
         (empty / "objects/notes.txt").write_text("mine")
         cache.mark_used(paths[0])

@@ -1,13 +1,12 @@
-"""Turns LLVM text into object code, on all cores."""
+"""Turns LLVM text into object code."""
 
 import ctypes
 import threading
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache
 from typing import Any
 
-from irc.backends.cpu.cache import cached_object, key
 from irc.backends.cpu.codegen.builder import Definition
 from irc.backends.cpu.target import Target
 
@@ -26,11 +25,10 @@ def module_text(definitions: Iterable[Definition], exports: Mapping[str, str] | 
     return "\n".join([*(f"define {heads[name]}{own[name].text}" for name in own), *declarations, ""])
 
 
-def linkable_object(text: str, target: Target) -> bytes:
+def linkable_triple(target: Target) -> str:
     """ELF on every system, for irc's own linker. Only Windows on x86 has a calling convention of its own."""
     is_win64 = target.system == "windows" and target.is_x86
-    triple = "x86_64-pc-windows-msvc-elf" if is_win64 else _triple(target._replace(system="linux"))
-    return cached_object(key(triple, text), lambda: _emit(text, triple, as_object=True))
+    return "x86_64-pc-windows-msvc-elf" if is_win64 else _triple(target._replace(system="linux"))
 
 
 def system_object(text: str, target: Target) -> bytes:
@@ -47,31 +45,68 @@ def _triple(target: Target) -> str:
 
 
 def _emit(text: str, triple: str, *, as_object: bool) -> bytes:
-    """Each call has its own context and machine, and disposes of them, so none waits for a finalizer."""
-    with ExitStack() as stack:
-        binding = _binding()
-        machine = binding.Target.from_triple(triple).create_target_machine(
-            opt=2, reloc="pic", codemodel="small"
+    with closing(Module(text, triple)) as module, closing(Generator()) as generator:
+        generator.run(module, as_object=as_object)
+        return module.code()
+
+
+class Module:
+    """Parsed text in a context of its own. Close it: a finalizer would take llvmlite's lock anywhere."""
+
+    def __init__(self, text: str, triple: str) -> None:
+        self.triple, self.buffer, self.error = triple, None, "it was not compiled"
+        header = f'target triple = "{triple}"\ntarget datalayout = "{_layout(triple)}"\n'
+        with ExitStack() as stack:
+            context = stack.enter_context(_binding().create_context())
+            self.parsed = stack.enter_context(_binding().parse_assembly(header + text, context))
+            self.parsed.verify()  # The code generator aborts the process on what this raises.
+            self._owned = stack.pop_all()
+
+    def code(self) -> bytes:
+        if not self.buffer:
+            raise RuntimeError(self.error)
+        llvm = _binding().ffi.lib
+        return ctypes.string_at(
+            llvm.LLVMPY_GetBufferStart(self.buffer), llvm.LLVMPY_GetBufferSize(self.buffer)
         )
-        stack.enter_context(machine)
-        layout = str(stack.enter_context(machine.target_data))
-        context = stack.enter_context(binding.create_context())
-        header = f'target triple = "{triple}"\ntarget datalayout = "{layout}"\n'
-        module = stack.enter_context(binding.parse_assembly(header + text, context))
-        module.verify()  # The code generator aborts the process on what this reports as an exception.
-        return _generate(binding.ffi, machine, module, as_object)
+
+    def close(self) -> None:
+        buffer, self.buffer = self.buffer, None
+        if buffer:
+            _binding().ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        self._owned.close()
 
 
-def _generate(ffi: Any, machine: Any, module: Any, as_object: bool) -> bytes:
-    """llvmlite takes one lock around all its calls, which LLVM does not need for separate contexts."""
-    with ffi.OutputString() as error:
-        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, int(as_object), error)
-        if not buffer:
-            raise RuntimeError(str(error))
-    try:
-        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
-    finally:
-        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+class Generator:
+    """LLVM's code generator, for one thread. Setting it up costs as much as a small kernel."""
+
+    def __init__(self) -> None:
+        self._machines: dict[str, Any] = {}
+
+    def run(self, module: Module, *, as_object: bool = True) -> None:
+        """llvmlite takes one lock around all its calls, which LLVM does not need for separate contexts."""
+        if module.triple not in self._machines:
+            self._machines[module.triple] = _machine(module.triple)
+        ffi = _binding().ffi
+        emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+        with ffi.OutputString() as error:
+            module.buffer = emit(self._machines[module.triple], module.parsed, int(as_object), error)
+            if error:
+                module.error = str(error)
+
+    def close(self) -> None:
+        for machine in self._machines.values():
+            machine.close()
+
+
+def _machine(triple: str) -> Any:
+    return _binding().Target.from_triple(triple).create_target_machine(opt=2, reloc="pic", codemodel="small")
+
+
+@cache
+def _layout(triple: str) -> str:
+    with _machine(triple) as machine, machine.target_data as layout:
+        return str(layout)
 
 
 _starting = threading.Lock()

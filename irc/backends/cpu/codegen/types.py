@@ -15,7 +15,7 @@ class Type(NamedTuple):
     lanes: int = 1
 
     def vector(self, lanes: int) -> "Type":
-        return Type(self.kind, self.bits, lanes)
+        return self if lanes == self.lanes else Type(self.kind, self.bits, lanes)
 
     @property
     def scalar(self) -> "Type":

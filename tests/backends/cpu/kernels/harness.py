@@ -5,6 +5,7 @@ import math
 import mmap
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -15,8 +16,8 @@ import pytest
 from irc._system.pages import system_function
 from irc.backends.cpu.codegen import Plan, Target, define, stored_as
 from irc.backends.cpu.codegen.builder import closure
-from irc.backends.cpu.codegen.linker import link
-from irc.backends.cpu.codegen.llvm import assembly, linkable_object, module_text
+from irc.backends.cpu.codegen.llvm import assembly, module_text
+from irc.backends.cpu.codegen.objects import Objects
 from irc.backends.cpu.kernels.tasks import aligned
 from irc.backends.cpu.runtime.loading import loaded, words
 from irc.backends.cpu.runtime.tensors import address_of
@@ -31,7 +32,10 @@ def assembly_of(kernel, target):
 def native(kernel, target):
     """The kernel as a function of (arguments, task, scratch)."""
     definition = define(kernel, target)
-    code = link([linkable_object(module_text([part]), target) for part in closure([definition])], target)
+    with closing(Objects()) as objects:
+        for part in closure([definition]):
+            objects.request([part], target)
+        code = objects.linked(closure([definition]), target)
     pages = loaded(code)
     function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(pages.address + code.exports[definition.name])
     function.pages = pages

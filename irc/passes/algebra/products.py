@@ -57,7 +57,7 @@ def _refusal(readers: list[Linear], x: Output, scale: Array | None, shift: Array
     for linear in readers:
         if scale is not None and (refusal := rounding.weights_refusal(linear.weights, scale)):
             return refusal
-        vector = None if shift is None else along(shift, x, linear.channel_axis)
+        vector = None if shift is None else along(shift, linear.node.inputs[0], linear.channel_axis)
         cancelled = 0.0 if vector is None else linear.cancelled(vector)
         result = linear.node.output()
         # Without a shift the error is a rounding of the product's own terms.

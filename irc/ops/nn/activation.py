@@ -48,7 +48,7 @@ class Gelu(Activation):
     def decompose(self) -> Output:
         x = self.data
         if self.approximation_mode == "erf":
-            return x * (Erf(x / math.sqrt(2)) + 1) * 0.5
+            return x * 0.5 * (Erf(x / math.sqrt(2)) + 1)  # Halved first, since 2x may overflow.
         slope = 2 * activation.GELU_SLOPE  # (1 + tanh(y)) / 2 is sigmoid(2y).
         return x * Sigmoid(x * (x * x * (slope * activation.GELU_CUBIC) + slope))
 

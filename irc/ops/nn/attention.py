@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from irc.core.element_type import FLOAT, Array, boolean, i64
+from irc.core.element_type import FLOAT, Array, boolean, f16, i64
 from irc.core.fields import In, OptionalAux, OptionalIn, internal, optional
 from irc.core.node import Node
 from irc.core.output import Output
@@ -73,15 +73,7 @@ class ScaledDotProductAttention(Node):
         return (np.where(np.isnan(weights), 0, weights) if self.zeroes_nan else weights) @ value
 
     def decompose(self) -> Output:
-        depth, mask = self.query.partial_shape[-1], self.used_mask
-        scores: Any = MatMul(self.query, self.key, transpose_b=True)
-        if self.scale is not None:
-            is_one = self.scale.constant is not None and self.scale.constant.item() == 1
-            scores = scores if is_one else scores * self.scale
-        elif depth.is_static:
-            scores = scores * (1 / math.sqrt(int(depth) or 1))
-        else:
-            scores = scores / Sqrt(converted(size_of(self.query, -1), self.query.element_type))
+        scores, mask = self._scores(), self.used_mask
         if self.causal:
             queries, keys = (Range(0, size_of(source, -2), 1, i64) for source in (self.query, self.key))
             mask = keys <= Unsqueeze(queries, [1])
@@ -89,6 +81,21 @@ class ScaledDotProductAttention(Node):
             scores = Select(mask, scores, -math.inf) if mask.element_type is boolean else scores + mask
         weights = Softmax(scores, axis=-1)
         return (Select(IsNaN(weights), 0, weights) if self.zeroes_nan else weights) @ self.value
+
+    def _scores(self) -> Any:
+        """In f16 a scale that shrinks goes before the product, which could overflow without it."""
+        scale = None if self.scale is None else self.scale.constant
+        if self.query.element_type is f16 and (scale is None or abs(scale.item()) < 1):
+            return MatMul(self._scaled(self.query), self.key, transpose_b=True)
+        return self._scaled(MatMul(self.query, self.key, transpose_b=True).output())
+
+    def _scaled(self, x: Output) -> Output:
+        if self.scale is not None:
+            is_one = self.scale.constant is not None and self.scale.constant.item() == 1
+            return x if is_one else x * self.scale
+        if (depth := self.query.partial_shape[-1]).is_static:
+            return x * (1 / math.sqrt(int(depth) or 1))
+        return x / Sqrt(converted(size_of(self.query, -1), self.query.element_type))
 
     def count_flops(self) -> None:
         return None

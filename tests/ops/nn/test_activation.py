@@ -47,3 +47,13 @@ def test_prelu_of_integers():
 def test_softplus_of_large_values():
     x = np.float32([-1e30, -1e3, 1e3, 1e30])
     check(ops.SoftPlus, [x], {}, run_onnxruntime("Softplus", [x], {}))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@cases(
+    *[(kind, [], {}) for kind in (ops.Gelu, ops.HSwish, ops.Mish, ops.SoftPlus, ops.Swish, ops.Elu)],
+    (ops.Gelu, [], {"approximation_mode": "tanh"}),
+)
+def test_the_greatest_numbers_pass_unchanged(kind, inputs, attributes, dtype):
+    x = np.finfo(dtype).max / dtype([1, 1.5, 4, 100])
+    check(kind, [x, *inputs], attributes, [x], rtol=0, atol=0)

@@ -23,6 +23,13 @@ def test_agrees_with_openvino(kind, inputs, attributes):
     check_with_openvino(kind, inputs, attributes)
 
 
+@pytest.mark.parametrize(("peak", "scale"), [(200, []), (200, [None, 0.25]), (0.002, [None, 1000.0])])
+def test_half_precision_scores_overflow_only_if_the_scaled_ones_do(peak, scale):
+    query, keys = np.full((1, 4), 100, np.float16), np.float16([[-peak] * 4, [peak] * 4])
+    values = np.float16([[1, 2], [3, 4]])
+    check(ops.ScaledDotProductAttention, [query, keys, values, *scale], {}, [values[1:]])
+
+
 @pytest.mark.parametrize(
     ("equation", "shapes"),
     [

@@ -155,6 +155,11 @@ def test_half_precision_is_normalized_without_overflow():
     assert_same(run(*one_node("MeanVarianceNormalization", 13, [x], {}, fed=1)), [expected], rtol=2e-3)
 
 
+def test_instance_normalization_of_no_channels():
+    x = np.zeros((2, 0, 3), np.float32)
+    assert_same(run(*one_node("InstanceNormalization", 13, [x, f32(), f32()], {}, fed=1)), [x])
+
+
 def test_the_first_group_normalization_has_a_scale_for_each_group():
     model, feed = one_node("GroupNormalization", 18, [IMAGE, f32(2, 3), f32(0, 1)], {"num_groups": 2}, fed=1)
     groups = IMAGE.reshape(2, 2, -1)

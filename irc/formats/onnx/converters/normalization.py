@@ -110,7 +110,7 @@ def batch_normalization(
 
 @converter("InstanceNormalization")
 def instance_normalization(data: Output, scale: Output, bias: Output, *, epsilon: float = _EPSILON) -> Made:
-    if scale.partial_shape.is_static:
+    if scale.partial_shape.is_static and scale.shape[0]:
         return ops.GroupNormalization(data, scale, bias, num_groups=scale.shape[0], epsilon=epsilon)
     x, rank = wide(data), rank_of(data)
     mean, variance = _moments(x, axes_from(x, 2))

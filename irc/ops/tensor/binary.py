@@ -62,6 +62,7 @@ class Divide(BinaryElementwise):
     """a / b. Integers round down with `pythondiv`, else toward zero; dividing one by 0 is an error."""
 
     pythondiv: bool = True
+    may_fail_on_integers = True
 
     def compute(self, a: Array, b: Array) -> Array:
         return arithmetic.divide(a, b, floors=self.pythondiv)
@@ -75,6 +76,7 @@ class Mod(BinaryElementwise):
     """The remainder with the sign of a, as in C."""
 
     kernel, symbolic = arithmetic.trunc_mod, symint.trunc_mod
+    may_fail_on_integers = True
 
 
 @op("FloorMod", version=1)
@@ -82,6 +84,7 @@ class FloorMod(BinaryElementwise):
     """The remainder with the sign of b, as in Python."""
 
     kernel, symbolic = arithmetic.floor_mod, SymInt.__mod__
+    may_fail_on_integers = True
 
 
 @op("Power", version=1)

@@ -22,6 +22,8 @@ class Elementwise(Node):
     kernel: ClassVar[Callable[..., Any]]
     symbolic: ClassVar[Callable[..., SymInt | None] | None] = None
     """The same function on exact integers, before any wrap-around."""
+    may_fail_on_integers: ClassVar[bool] = False
+    """Are some elements an error, as a divisor of 0 is?"""
     passes_on_range = ignores_integer_width = True
 
     def validate_and_infer_types(self) -> None:

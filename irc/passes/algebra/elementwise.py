@@ -224,8 +224,13 @@ def _fill(shapes: list[PartialShape], result: PartialShape) -> bool:
 def sink_broadcast(node: Node, x: Output) -> Replacement:
     """Elementwise work on one broadcast tensor and scalars is less before the Broadcast."""
     small, pending = {node.output(): x}, node.users[:_MAX_SUNK]
+    may_be_empty = node.output().partial_shape.size.min == 0
     for user in pending:
-        is_ready = isinstance(user, Elementwise) and all(v in small or v.rank == 0 for v in user.inputs)
+        if not isinstance(user, Elementwise):
+            continue
+        if may_be_empty and user.may_fail_on_integers and user.output().element_type.is_integer:
+            continue  # It would see elements that the Broadcast drops.
+        is_ready = all(v in small or v.rank == 0 for v in user.inputs)
         if is_ready and user.output() not in small and len(small) <= _MAX_SUNK:
             small[user.output()] = rebuilt(user, [small.get(v, v) for v in user.inputs]).output()
             pending += user.users[:_MAX_SUNK]

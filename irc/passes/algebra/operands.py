@@ -88,8 +88,10 @@ def fitted(array: Array, value: Output) -> Array | None:
 
 def along(array: Array, value: Output, axis: int) -> Array | None:
     """`array` as one number for each position on an axis of `value`, if it varies along no other."""
-    aligned, size = fitted(array, value), value.partial_shape[axis]
-    if aligned is None or aligned.size != aligned.shape[axis] or not size.is_static:
+    if (aligned := fitted(array, value)) is None or not -aligned.ndim <= axis < aligned.ndim:
+        return None
+    size = value.partial_shape[axis]
+    if aligned.size != aligned.shape[axis] or not size.is_static:
         return None
     return np.broadcast_to(aligned.reshape(-1), int(size))
 

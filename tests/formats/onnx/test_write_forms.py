@@ -104,7 +104,7 @@ def test_a_bias_that_may_outgrow_the_product_stays_apart():
         (lambda x: ops.ReduceProd(ops.ShapeOf(x), [0]), "Size", "Size"),
         (as_rows, "Flatten", "Flatten"),
         (lambda x: ops.HSwish(x), "HardSigmoid Mul", "HardSwish"),
-        (lambda x: ops.Gelu(x), "Div Erf Add Mul Mul", "Gelu"),
+        (lambda x: ops.Gelu(x), "Mul Div Erf Add Mul", "Gelu"),
         (lambda x: ~ops.NotEqual(x, 0), "Equal", "Equal"),
         (lambda x: ops.Maximum(ops.Maximum(x, -x), 0.5), "Neg Max", "Neg Max"),
         (lambda x: ops.Minimum(ops.Maximum(x, -1), 1), "Clip", "Clip"),

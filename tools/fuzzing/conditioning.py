@@ -60,6 +60,9 @@ class Sample(NamedTuple):
 def run(node: Node, inputs: Sequence[Sample], noise: np.random.Generator, *, on_data: bool) -> list[Sample]:
     """The node's results. Arithmetic on sizes, which is not `on_data`, must be exact everywhere."""
     arrays = [sample.plain for sample in inputs]
+    if isinstance(node, ops.Range):  # Its length is a computed number, which may exhaust the memory.
+        start, stop, step = (float(array.item()) for array in arrays)
+        require(step != 0 and (stop - start) / step <= _MAX_ELEMENTS)
     plain = shaken = node.run(arrays)
     require(is_long(node) or all(array.size <= _MAX_ELEMENTS and array.ndim <= 6 for array in plain))
     require(_is_defined(node, arrays, plain[0]))

@@ -4,6 +4,13 @@ import numpy as np
 
 from irc.core.element_type import Array
 
+NF4_VALUES = np.array(
+    [-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
+     0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0],
+    np.float32,
+)  # fmt: skip
+"""What the codes of the 4-bit NormalFloat stand for."""
+
 
 def _shifts(bits: int, high_first: bool) -> range:
     return range(0, 8, bits)[:: -1 if high_first else 1]

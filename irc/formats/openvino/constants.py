@@ -11,14 +11,9 @@ from irc.core.errors import IrcError
 from irc.core.node import Node
 from irc.formats.openvino.spelling import WIDENED
 from irc.formats.weights import shaped
-from irc.reference.packing import unpack
+from irc.reference.packing import NF4_VALUES, unpack
 
 _PACKED_BITS = {"u1": 1, "u2": 2, "u3": 3, "u4": 4, "i4": 4, "nf4": 4, "f4e2m1": 4, "u6": 6}
-NF4_VALUES = np.array(
-    [-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
-     0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0],
-    np.float32,
-)  # fmt: skip
 
 
 def decode(stored: Array, name: str, shape: tuple[int, ...], *, as_codes: bool = False) -> Array:

@@ -10,8 +10,9 @@ from irc import ops
 from irc.core.element_type import ElementType, i32, u4, u8
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.openvino.constants import NF4_VALUES, is_packed_constant
+from irc.formats.openvino.constants import is_packed_constant
 from irc.formats.openvino.spelling import KEY
+from irc.reference.packing import NF4_VALUES
 
 
 def holds_codes(value: Output) -> bool:

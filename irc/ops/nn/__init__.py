@@ -21,6 +21,7 @@ from irc.ops.nn.convolution import (
     GroupConvolution,
     GroupConvolutionBackpropData,
 )
+from irc.ops.nn.decoders import RotaryEmbedding, UpdateCache
 from irc.ops.nn.einsum import Einsum
 from irc.ops.nn.interpolate import Interpolate
 from irc.ops.nn.normalization import (
@@ -87,6 +88,7 @@ __all__ = [
     "RMSNormalization",
     "RNNCell",
     "RNNSequence",
+    "RotaryEmbedding",
     "ScaledDotProductAttention",
     "Selu",
     "SoftPlus",
@@ -94,4 +96,5 @@ __all__ = [
     "Softmax",
     "Swish",
     "UnpackBits",
+    "UpdateCache",
 ]

@@ -13,9 +13,21 @@ from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.ops.nn.layer import converted, need_scalars, size_of
 from irc.ops.nn.normalization import Softmax
-from irc.ops.tensor import IsNaN, MatMul, Range, Select, Sqrt, Unsqueeze
+from irc.ops.tensor import Broadcast, Concat, IsNaN, MatMul, Range, Reshape, Select, ShapeOf, Sqrt, Unsqueeze
 from irc.ops.tensor.matmul import product_shape
 from irc.reference import normalization
+
+_HEADS = -3
+
+
+def repeated_heads(shared: Output, query: Output) -> Output:
+    """Keys or values with a head for each of the query's. Neighbouring heads of the query share one."""
+    if shared.partial_shape[_HEADS].same_as(query.partial_shape[_HEADS]):
+        return shared
+    shape, heads = ShapeOf(shared).output(), ShapeOf(query).output()[_HEADS:-2]
+    batch, own, matrix = shape[:_HEADS], shape[_HEADS:-2], shape[-2:]
+    repeated = Broadcast(Unsqueeze(shared, [_HEADS]), Concat([batch, own, heads // own, matrix], 0))
+    return Reshape(repeated, Concat([batch, heads, matrix], 0)).output()
 
 
 @op("ScaledDotProductAttention", version=13)
@@ -25,6 +37,9 @@ class ScaledDotProductAttention(Node):
     A boolean mask is true where a key may be seen. With `causal`, query i sees the keys up to i and
     the mask is not used. A query that sees no key gives NaN. With `zeroes_nan`, weights that are NaN
     count as 0, as in the graphs that PyTorch exports.
+
+    With `grouped`, keys and values may have fewer heads than the query, along the third axis from the
+    end. Each then serves a run of neighbouring heads of the query.
     """
 
     query: In
@@ -34,18 +49,33 @@ class ScaledDotProductAttention(Node):
     scale: OptionalIn = optional()
     causal: bool = False
     zeroes_nan: bool = internal(False)
+    grouped: bool = internal(False)
 
     def validate_and_infer_types(self) -> None:
         kind = self.common_type(self.query, self.key, self.value, self.scale, kinds=FLOAT)
         need_scalars(self, self.scale)
         self.check(all(source.rank not in (0, 1) for source in self.inputs[:3]), "needs matrices to attend")
-        scores = product_shape(self, self.query.partial_shape, self.key.partial_shape, transpose_b=True)
+        scores = self.scores_shape
         if (mask := self.used_mask) is not None:
             self.check(
                 mask.element_type is boolean or mask.element_type.merge(kind), "the mask has a wrong type"
             )
             scores = self._masked(scores, mask.partial_shape)
-        self.set_output_type(0, kind, product_shape(self, scores, self.value.partial_shape))
+        self.set_output_type(0, kind, product_shape(self, scores, self._for_each_head(self.value)))
+
+    @property
+    def scores_shape(self) -> PartialShape:
+        """Before the mask."""
+        return product_shape(self, self.query.partial_shape, self._for_each_head(self.key), transpose_b=True)
+
+    def _for_each_head(self, shared: Output) -> PartialShape:
+        shape = shared.partial_shape
+        if not self.grouped:
+            return shape
+        self.check(shape.rank != 2 and self.query.rank != 2, "groups need an axis for the heads")
+        heads, own = self.query.partial_shape[_HEADS], shape[_HEADS]
+        self.check(own != 0 and (heads % own).min <= 0, f"{heads} heads do not form {own} groups")
+        return shape if shape.rank is None else shape.replaced(shape.rank + _HEADS, heads)
 
     def _masked(self, scores: PartialShape, mask: PartialShape) -> PartialShape:
         """The mask may add to the batch, but not to the queries or the keys."""
@@ -62,6 +92,8 @@ class ScaledDotProductAttention(Node):
     def compute(
         self, query: Array, key: Array, value: Array, mask: Array | None, scale: Array | None
     ) -> Array:
+        if self.grouped:
+            key, value = (x.repeat(query.shape[_HEADS] // x.shape[_HEADS], _HEADS) for x in (key, value))
         scores = query @ key.mT
         scores *= 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale
         if self.causal:
@@ -73,6 +105,9 @@ class ScaledDotProductAttention(Node):
         return (np.where(np.isnan(weights), 0, weights) if self.zeroes_nan else weights) @ value
 
     def decompose(self) -> Output:
+        if self.grouped:
+            shared = (repeated_heads(source, self.query) for source in (self.key, self.value))
+            return self.clone_with_new_inputs([self.query, *shared, *self.inputs[3:]], grouped=False).output()
         scores, mask = self._scores(), self.used_mask
         if self.causal:
             queries, keys = (Range(0, size_of(source, -2), 1, i64) for source in (self.query, self.key))

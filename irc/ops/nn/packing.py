@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from irc.core.element_type import Array, ElementType, i32, u4, u8
+from irc.core.evaluator import evaluate_outputs
 from irc.core.limits import MAX_INFERRED_INPUT
 from irc.core.node import Node
 from irc.core.output import Output
@@ -13,7 +14,8 @@ from irc.core.registry import op
 from irc.core.terminals import Constant
 from irc.ops.indexing import BitCast
 from irc.ops.nn.layer import Layer
-from irc.ops.tensor import Convert, Reshape, Slice
+from irc.ops.tensor import Convert, Reshape, Slice, Split
+from irc.ops.tensor.reshaping import Relabelling
 from irc.reference import packing
 
 
@@ -59,11 +61,13 @@ class UnpackBits(Layer):
 
     @property
     def stored(self) -> Array | None:
-        """The bytes as a flat array, if they are constant."""
+        """The bytes as a flat array, if they are a view of a Constant."""
         source = self.data
-        while source.constant is None and isinstance(source.node, Reshape):
+        while isinstance(source.node, Relabelling | Split):
+            if not all(isinstance(other.node, Constant) for other in source.node.inputs[1:]):
+                return None
             source = source.node.data
-        return None if source.constant is None else source.constant.reshape(-1)
+        return evaluate_outputs([self.data], {})[0].reshape(-1) if isinstance(source.node, Constant) else None
 
     def stored_low_first(self) -> Array | None:
         """`stored`, in the order in which ONNX and OpenVINO pack their narrow types."""

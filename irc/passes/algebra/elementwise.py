@@ -241,14 +241,14 @@ def sink_broadcast(node: Node, x: Output) -> Replacement:
     return {exits[0]: rewired(node, 0, small[exits[0]])}
 
 
-@rule(match(ops.ScaledDotProductAttention, "query", "key", "_", match(ops.Broadcast, "mask", name="grown")))
+@rule(match(ops.ScaledDotProductAttention, "_", "_", "_", match(ops.Broadcast, "mask", name="grown")))
 def drop_mask_broadcast(
-    node: ops.ScaledDotProductAttention, query: Output, key: Output, mask: Output, grown: ops.Broadcast
+    node: ops.ScaledDotProductAttention, mask: Output, grown: ops.Broadcast
 ) -> Replacement:
     """Attention stretches its mask over the scores by itself."""
     if grown.output() is not node.attention_mask or grown.mode == "explicit" or (mask.rank or 0) < 2:
         return None
-    scores = ops.MatMul(query, key, transpose_b=True).output().partial_shape
+    scores = node.scores_shape
     if not _fill(
         [scores, mask.partial_shape], scores.broadcast_merge(grown.output().partial_shape) or PartialShape()
     ):

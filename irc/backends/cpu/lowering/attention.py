@@ -33,7 +33,13 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
     lower.same(given[1].shape[-2], keys, "the numbers of keys and values")
     shared = [_repeated_heads(lower, source, batch) for source in (node.key, node.value)]
     batches, group = [batch] * 3, 1
-    if shared[0] and shared[1] and shared[0][1] == shared[1][1]:
+    if node.grouped:
+        heads = given[1].shape[-3]
+        is_plain = len(batch) == 2 and all(tensor.shape[-3] == heads for tensor in given[1:])
+        if not (is_plain and isinstance(heads, int) and isinstance(batch[1], int)):
+            raise Declined("the groups of heads are not static")
+        batches[1:], group = [(batch[0], heads)] * 2, batch[1] // heads
+    elif shared[0] and shared[1] and shared[0][1] == shared[1][1]:
         (given[1], group), (given[2], _) = shared[0], shared[1]
         batches[1:] = [(batch[0], given[1].shape[1])] * 2
     views = {

@@ -34,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", metavar="FILE", help=".onnx, .xml, .irc, .svg or .dot; without it, text is printed")
     add("--opset", type=int, metavar="N", help="the ONNX opset to write; by default the source's")
     add("--external-data", action="store_true", default=None, help="put ONNX weights in a file of their own")
+    add("--standard-ops", action="store_true", default=None, help="spell out onnxruntime's own ops")
     add("--around", metavar="NAME", help="draw only what is near this node or tensor")
     add("-q", "--quiet", action="store_true", help="print no report")
     add = parser.add_argument_group("optimizing").add_argument
@@ -153,7 +154,7 @@ def _optimize(args: argparse.Namespace) -> int:
         return 0
     if args.model is None:
         raise IrcError("name a model to read; see --help")
-    given = {"opset": args.opset, "external_data": args.external_data, "around": args.around}
+    given = {name: getattr(args, name) for name in ("opset", "external_data", "standard_ops", "around")}
     options = {name: value for name, value in given.items() if value is not None}
     if args.output is not None:
         check_writable(Path(args.output), options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from irc import ops
@@ -70,11 +71,13 @@ class Translation:
             record = self._origin()
             record["digest"] = bodies.digest(body)
             return ops.Call(self.values, body, node.op_type, record).outputs
+        if versions.is_contrib(domain, node.op_type):
+            return self._contrib()
         if domain not in _STANDARD_DOMAINS:
             raise UnsupportedError(f"irc does not know the domain {domain}")
         if (opset := context.opsets.get(domain)) is None:
             raise IrcError(f"the model imports no opset of {domain or 'the standard domain'}")
-        converter = None if domain else find_converter(node.op_type, opset)
+        converter = find_converter(node.op_type, opset, domain)
         if converter is None or (
             opset > NEWEST_OPSET and _schemas().last_changed(node, opset) > NEWEST_OPSET
         ):
@@ -88,6 +91,29 @@ class Translation:
             return self._call(self._body(definition, keeps_ops_whole=False))
         raise UnsupportedError(reason)
 
+    def _contrib(self) -> list[Output]:
+        """No standard says which forms of these ops are invalid, so any other passes through."""
+        domain, op_type = self.node.domain, self.node.op_type
+        opset = self.context.opsets.get(domain, 1)
+        converter = find_converter(op_type, opset, domain)
+        if converter is None or (domain and opset != 1):
+            raise UnsupportedError(f"irc does not know this op in opset {opset} of {domain}")
+        try:
+            outputs = self._wanted(self._called(converter, self.inputs))
+        except ValidationError as error:
+            raise UnsupportedError(str(error).partition("\n")[0]) from error
+        return self._packed(outputs, {value.node for value in self.values}, is_whole=True, in_parts=False)
+
+    def _called(self, converter: Converter, inputs: list[Any]) -> Any:
+        try:
+            return converter(inputs, self._attributes, self.names, len(self.node.output))
+        except (ValueError, IndexError, ArithmeticError) as error:
+            raise ValidationError(f"its inputs and attributes do not fit together: {error}") from error
+
+    @cached_property
+    def _attributes(self) -> dict[str, Any]:
+        return {attribute.name: self._attribute(attribute) for attribute in self.node.attribute[:]}
+
     def _converted(self, converter: Converter) -> list[Output]:
         given: list[Any] = self.inputs
         known = self.values
@@ -96,11 +122,7 @@ class Translation:
                 raise UnsupportedError("the length of the sequence is not known")
             given = [self.scope.items[given[0]], *given[1:]]
             known = known + given[0]
-        attributes = {attribute.name: self._attribute(attribute) for attribute in self.node.attribute[:]}
-        try:
-            result = converter(given, attributes, self.names, len(self.node.output))
-        except (ValueError, IndexError, ArithmeticError) as error:
-            raise ValidationError(f"its inputs and attributes do not fit together: {error}") from error
+        result = self._called(converter, given)
         if isinstance(result, Items):
             if len(self.names) != 1:
                 raise ValidationError("it must have one output")
@@ -115,7 +137,9 @@ class Translation:
         is_whole = isinstance(result, Whole)
         outputs = self._wanted(result.result if is_whole else result)
         opset = max(self.context.opsets[""], versions.OLDEST_OPSET)
-        if self.values and versions.departs_from(opset, self.node.op_type, attributes, self.values + outputs):
+        if self.values and versions.departs_from(
+            opset, self.node.op_type, self._attributes, self.values + outputs
+        ):
             is_whole = self._is_nonstandard = True
         return self._packed(outputs, {value.node for value in known}, is_whole, converter.in_parts)
 

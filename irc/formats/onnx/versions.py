@@ -7,6 +7,7 @@ from irc.core import element_type as et
 from irc.core.element_type import ElementType
 from irc.core.output import Output
 
+CONTRIB_DOMAIN = "com.microsoft"
 OLDEST_OPSET, DEFAULT_OPSET = 7, 21
 
 _ARRIVALS = {
@@ -100,6 +101,15 @@ _SELDOM_IMPLEMENTED = {
     }.items()
     for name in names.split()
 }
+
+
+def is_contrib(domain: str, op_type: str) -> bool:
+    """Is it one of onnxruntime's own ops?"""
+    return domain == CONTRIB_DOMAIN or (domain, op_type) == ("", "SimplifiedLayerNormalization")
+
+
+def is_standard(domain: str, op_type: str) -> bool:
+    return (not domain or domain.startswith("ai.onnx")) and not is_contrib(domain, op_type)
 
 
 def departs_from(opset: int, op_type: str, attributes: Mapping[str, Any], values: Sequence[Output]) -> bool:

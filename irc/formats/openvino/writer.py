@@ -26,7 +26,8 @@ _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _DECOMPRESSION = ["attribute", {"name": "decompression", "version": "0"}, []]
 
 
-def write(function: Function, path: Path) -> None:
+def write(function: Function, path: Path, *, standard_ops: bool = False) -> None:
+    """onnxruntime's ops are spelled out with or without `standard_ops`, since IR has no place for them."""
     function, weights = lowered(function), WeightsFile()
     net = Element("net", name=_NOT_XML.sub("_", function.name), version="11")
     _Graph(function, net, weights, is_body=False).write()

@@ -1,7 +1,11 @@
-"""The converters of ONNX's standard ops, by family. Importing a family registers it."""
+"""The converters of ONNX's standard ops, by family, and in `contrib` those of onnxruntime's.
+
+Importing a family registers it.
+"""
 
 from irc.formats.onnx.converters import (  # noqa: F401
     attention,
+    contrib,
     control,
     convolution,
     elementwise,

@@ -34,6 +34,7 @@ from irc.formats.onnx.converters.common import (
 )
 from irc.formats.onnx.converters.registry import Wanted, Whole, converter
 from irc.formats.onnx.types import DATA_TYPES
+from irc.ops.nn.attention import repeated_heads
 
 _HEADS, _TOKENS, _DEPTH = 1, 2, 3
 _SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
@@ -53,15 +54,15 @@ def merge_heads(x: Output) -> Output:
     return reshape(apart, sizes(apart, 0, 2), product(sizes(apart, 2)))
 
 
-def for_each_head(shared: Output, query: Output) -> Output:
-    """Keys or values with a head for each of the query's. Neighbouring heads of the query share one."""
-    if shared.partial_shape[_HEADS].same_as(query.partial_shape[_HEADS]):
-        return shared
-    heads = sizes(query, _HEADS, _TOKENS)
-    group = heads // sizes(shared, _HEADS, _TOKENS)
-    target = joined(sizes(shared, 0, _TOKENS), group, sizes(shared, _TOKENS))
-    repeated = ops.Broadcast(ops.Unsqueeze(shared, [_TOKENS]), target)
-    return reshape(repeated, sizes(shared, 0, _HEADS), heads, sizes(shared, _TOKENS))
+def grouped_product(rows: Output, shared: Output, *, transposed: bool = False) -> Output:
+    """Each head of `rows` times the head of `shared` that serves its group, which is not copied."""
+    if shared.partial_shape[_HEADS].same_as(rows.partial_shape[_HEADS]):
+        return ops.MatMul(rows, shared, transpose_b=transposed).output()
+    groups = sizes(shared, _HEADS, _TOKENS)
+    count = sizes(rows, _HEADS, _TOKENS) // groups * sizes(rows, _TOKENS, _DEPTH)
+    stacked = reshape(rows, sizes(rows, 0, _HEADS), groups, count, sizes(rows, _DEPTH))
+    result = ops.MatMul(stacked, shared, transpose_b=transposed)
+    return reshape(result, sizes(result, 0, _HEADS), sizes(rows, _HEADS, _DEPTH), sizes(result, _DEPTH))
 
 
 def for_each_row(numbers: Output) -> Output:
@@ -107,7 +108,7 @@ class Scores(NamedTuple):
 
 def scores(query: Output, key: Output, mask: Output | None, scale: float | None, softcap: float) -> Scores:
     """What `attend` does not show."""
-    raw = ops.MatMul(query, for_each_head(key, query), transpose_b=True)
+    raw = grouped_product(query, key, transposed=True)
     scaled = raw / ops.Sqrt(cast(size(query, _DEPTH), type_of(query))) if scale is None else raw * scale
     masked = capped = ops.Tanh(scaled / softcap) * softcap if softcap > 0 else scaled
     if mask is not None:
@@ -126,36 +127,22 @@ def attend(
     softcap: float = 0.0,
 ) -> Output:
     """Attention with grouped heads, in which a query that sees no key gives zeros."""
-    value = for_each_head(value, query)
     if softcap > 0:
-        return scores(query, key, mask, scale, softcap).weights @ value
-    attended = ops.ScaledDotProductAttention(query, for_each_head(key, query), value, mask, scale)
-    return zero_where_blind(attended, mask)
+        return grouped_product(scores(query, key, mask, scale, softcap).weights, value)
+    key, value = repeated_heads(key, query), repeated_heads(value, query)
+    return zero_where_blind(ops.ScaledDotProductAttention(query, key, value, mask, scale), mask)
 
 
 def attend_causally(query: Output, key: Output, value: Output, *, scale: float | None = None) -> Output:
     """`attend` where query i sees the keys up to i, which needs no mask in memory."""
-    key, value = for_each_head(key, query), for_each_head(value, query)
+    key, value = repeated_heads(key, query), repeated_heads(value, query)
     return ops.ScaledDotProductAttention(query, key, value, None, scale, causal=True).output()
 
 
-def rotated(x: Output, cos: Output, sin: Output, *, interleaved: bool, depth: int = 0) -> Output:
-    """`x` with pairs among its first `depth` elements, or all, turned by angles of [batch, tokens, pairs].
-
-    A pair is two neighbours if `interleaved`, and otherwise one element of each half.
-    """
-    turning = sliced(x, 0, depth, _DEPTH) if depth else x
+def rotated(x: Output, cos: Output, sin: Output, *, interleaved: bool) -> Output:
+    """`x` turned by angles of [batch, tokens, pairs], which all heads share."""
     cos, sin = (ops.Unsqueeze(table, [_HEADS]).output() for table in (cos, sin))
-    if interleaved:
-        pairs = reshape(turning, sizes(turning, 0, _DEPTH), sizes(turning, _DEPTH) // 2, [2])
-        real, imaginary = ops.Split(pairs, -1, 2).outputs
-        cos, sin = cos[..., None], sin[..., None]
-    else:
-        real, imaginary = ops.Split(turning, -1, 2).outputs
-    turned = ops.Concat([cos * real - sin * imaginary, sin * real + cos * imaginary], -1).output()
-    if interleaved:
-        turned = reshape(turned, sizes(turning))
-    return ops.Concat([turned, sliced(x, depth, None, _DEPTH)], _DEPTH).output() if depth else turned
+    return ops.RotaryEmbedding(x, cos, sin, interleaved).output()
 
 
 # The standard's ops.
@@ -181,7 +168,9 @@ def rotary_embedding(
     is_merged = _has_merged_heads(data, num_heads)
     x = split_heads(wide(data), num_heads) if is_merged else wide(data)
     cos, sin = (wide(table if positions is None else ops.Gather(table, positions, 0)) for table in (cos, sin))
-    turned = rotated(x, cos, sin, interleaved=bool(interleaved), depth=rotary_embedding_dim)
+    if not (2 * cos.partial_shape[-1]).compatible(rotary_embedding_dim or x.partial_shape[-1]):
+        raise ValidationError("the caches must have an angle for each pair that is turned")
+    turned = rotated(x, cos, sin, interleaved=bool(interleaved))
     return Whole(cast(merge_heads(turned) if is_merged else turned, type_of(data)))
 
 

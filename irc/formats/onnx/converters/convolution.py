@@ -149,7 +149,7 @@ def deformable_conv(
     return Whole(_biased(result, bias, 2))
 
 
-def _pool(
+def pool_window(
     kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil_mode: int
 ) -> dict[str, Any]:
     """With `ceil_mode`, ONNX drops a last window that would start in the padding."""
@@ -178,7 +178,7 @@ def max_pool(
     strides: Ints = (),
     outputs: Wanted,
 ) -> Made | list[Made] | Whole:
-    attributes = _pool(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    attributes = pool_window(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     pooled = ops.MaxPool(data, **attributes, index_element_type=i64, axis=0)
     if not storage_order or len(outputs) < 2:
         return _as_written(pooled, auto_pad, dilations)
@@ -206,7 +206,7 @@ def average_pool(
         # ONNX's reference counts what a last window overhangs, and onnxruntime does not. PyTorch,
         # which the specification points to, sides with onnxruntime but has no dilations.
         raise UnsupportedError("runtimes disagree on ceil_mode with count_include_pad and dilations")
-    attributes = _pool(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    attributes = pool_window(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     pooled = ops.AvgPool(data, **attributes, exclude_pad=not count_include_pad)
     return _as_written(pooled, auto_pad, dilations)
 
@@ -224,7 +224,7 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Made:
-    attributes = _pool(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    attributes = pool_window(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     means = ops.AvgPool(abs(data) ** p, **attributes, exclude_pad=False)
     if attributes["rounding_type"] == "floor":
         return (means * math.prod(kernel_shape)) ** (1 / p)

@@ -30,7 +30,7 @@ from irc.formats.onnx.converters.registry import Ints, Wanted, Whole, converter
 from irc.formats.onnx.converters.shapes import flatten
 from irc.formats.onnx.types import element_type
 
-_EPSILON = 9.999999747378752e-06
+EPSILON = 9.999999747378752e-06
 
 
 def _along_axis(op: Callable[[Output, int], Made]) -> Callable[..., Made]:
@@ -74,7 +74,7 @@ def batch_normalization(
     mean: Output,
     variance: Output,
     *,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     momentum: float = 0.8999999761581421,
     spatial: int = 1,
     training_mode: int = 0,
@@ -109,7 +109,7 @@ def batch_normalization(
 
 
 @converter("InstanceNormalization")
-def instance_normalization(data: Output, scale: Output, bias: Output, *, epsilon: float = _EPSILON) -> Made:
+def instance_normalization(data: Output, scale: Output, bias: Output, *, epsilon: float = EPSILON) -> Made:
     if scale.partial_shape.is_static and scale.shape[0]:
         return ops.GroupNormalization(data, scale, bias, num_groups=scale.shape[0], epsilon=epsilon)
     x, rank = wide(data), rank_of(data)
@@ -121,7 +121,7 @@ def instance_normalization(data: Output, scale: Output, bias: Output, *, epsilon
 
 @converter("GroupNormalization", since=18)
 def group_normalization_by_group(
-    data: Output, scale: Output, bias: Output, *, num_groups: int, epsilon: float = _EPSILON
+    data: Output, scale: Output, bias: Output, *, num_groups: int, epsilon: float = EPSILON
 ) -> Made:
     """The scale and the bias have an element for each group."""
     groups = arange(size(data, 1)) // (size(data, 1) // num_groups)
@@ -136,7 +136,7 @@ def group_normalization(
     bias: Output,
     *,
     num_groups: int,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: int = 1,
 ) -> Made | Whole:
     x, scale, bias = _stashed(stash_type, data, scale, bias)
@@ -163,7 +163,7 @@ def layer_normalization(
     bias: Output | None = None,
     *,
     axis: int = -1,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: int = 1,
     outputs: Wanted,
 ) -> Made | Whole:
@@ -180,7 +180,7 @@ def layer_normalization(
 
 @converter("RMSNormalization")
 def rms_normalization(
-    data: Output, scale: Output, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
+    data: Output, scale: Output, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
 ) -> Made | Whole:
     """The result has the type of the scale."""
     x, factors = _stashed(stash_type, data, scale)

@@ -58,8 +58,9 @@ def _per_axis(values: Output, axis: int, rank: int) -> Output:
     return along(values, axis, rank) if rank_of(values) == 1 and values.partial_shape.size != 1 else values
 
 
-def _requantized(total: Made, factor: Made, zero_point: Output) -> Made:
-    return ops.QuantizeLinear(cast(total, f32) * factor, ops.Constant(1.0), zero_point)
+def dequantized(value: Made, scale: Output, zero_point: Output | None, axis: int = 1) -> Output:
+    """In f32, whatever the type of the scale."""
+    return ops.DequantizeLinear(value, cast(scale, f32), zero_point, axis).output()
 
 
 @converter("QLinearMatMul")
@@ -75,8 +76,12 @@ def quantized_matmul(
 ) -> Made:
     if not (type_of(a).is_integer and type_of(b).is_integer):
         raise UnsupportedError("8-bit floats are not supported")
-    factor = cast(_per_axis(a_scale, 0, 2), f32) * cast(b_scale, f32) / cast(scale, f32)
-    return _requantized(ops.MatMulInteger(a, b, a_zero, b_zero), factor, zero)
+    if all(own.rank in (0, 1) for own in (a_scale, a_zero, b_scale, b_zero)):
+        product = dequantized(a, a_scale, a_zero, -2) @ dequantized(b, b_scale, b_zero, -1)
+    else:  # DequantizeLinear has no scales that also vary along the batch.
+        factor = cast(_per_axis(a_scale, 0, 2), f32) * cast(b_scale, f32)
+        product = cast(ops.MatMulInteger(a, b, a_zero, b_zero), f32) * factor
+    return ops.QuantizeLinear(product, cast(scale, f32), zero)
 
 
 @converter("ConvInteger")
@@ -129,12 +134,10 @@ def quantized_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Made:
-    rank = rank_of(filters)
-    total = conv_integer(
-        data, filters, data_zero, filters_zero,
+    total = conv(
+        dequantized(data, data_scale, data_zero), dequantized(filters, filters_scale, filters_zero, 0),
+        None if bias is None else dequantized(bias, data_scale * filters_scale, None, 0),
         auto_pad=auto_pad, dilations=dilations, group=group,
         kernel_shape=kernel_shape, pads=pads, strides=strides,
     )  # fmt: skip
-    if bias is not None:
-        total = total + along(bias, 1, rank)
-    return _requantized(total, data_scale * _per_axis(filters_scale, 1, rank) / scale, zero)
+    return ops.QuantizeLinear(total, scale, zero)

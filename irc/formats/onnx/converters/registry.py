@@ -79,7 +79,9 @@ class Converter:
 
     @cached_property
     def _required(self) -> tuple[list[int], list[str]]:
-        inputs = [index for index, p in enumerate(self._inputs) if p.default is p.empty]
+        inputs = [
+            index for index, p in enumerate(self._inputs) if p.default is p.empty and not _may_be_none(p)
+        ]
         return inputs, [name for name, p in self._attributes.items() if p.default is p.empty]
 
     @cached_property
@@ -119,6 +121,11 @@ class Converter:
         return self.function(*inputs, **attributes)
 
 
+def _may_be_none(parameter: inspect.Parameter) -> bool:
+    """An optional input before one that is required can have no default."""
+    return type(None) in get_args(parameter.annotation)
+
+
 def _fits(value: Any, annotation: Any) -> bool:
     if annotation in (int, float, str):
         return type(value) is annotation
@@ -131,14 +138,14 @@ def _fits(value: Any, annotation: Any) -> bool:
     return not isinstance(value, int | float | str | tuple) and not callable(value)
 
 
-_CONVERTERS: dict[str, list[Converter]] = {}
+_CONVERTERS: dict[tuple[str, str], list[Converter]] = {}
 
 
-def converter(op_type: str, since: int = 1, *, in_parts: bool = False) -> Callable[[F], F]:
-    """Register the converter of a standard op, from opset `since` until a later one takes over."""
+def converter(op_type: str, since: int = 1, *, domain: str = "", in_parts: bool = False) -> Callable[[F], F]:
+    """Register the converter of an op, from opset `since` of its domain until a later one takes over."""
 
     def register(function: F) -> F:
-        versions = _CONVERTERS.setdefault(op_type, [])
+        versions = _CONVERTERS.setdefault((domain, op_type), [])
         versions.append(Converter(function, since, in_parts))
         versions.sort(key=lambda version: -version.since)
         return function
@@ -146,12 +153,12 @@ def converter(op_type: str, since: int = 1, *, in_parts: bool = False) -> Callab
     return register
 
 
-def find_converter(op_type: str, opset: int) -> Converter | None:
-    for version in _CONVERTERS.get(op_type, ()):
+def find_converter(op_type: str, opset: int, domain: str = "") -> Converter | None:
+    for version in _CONVERTERS.get((domain, op_type), ()):
         if version.since <= opset:
             return version
     return None
 
 
-def converted_ops() -> list[str]:
-    return sorted(_CONVERTERS)
+def converted_ops(domain: str = "") -> list[str]:
+    return sorted(op_type for own, op_type in _CONVERTERS if own == domain)

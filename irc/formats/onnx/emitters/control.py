@@ -8,7 +8,7 @@ from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
 from irc.core.symint import INT64_MAX
-from irc.formats.onnx import bodies, origin
+from irc.formats.onnx import bodies, origin, versions
 from irc.formats.onnx.protos import NodeProto
 from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
 from irc.formats.onnx.writer.definitions import changed_call
@@ -60,6 +60,8 @@ def restored(g: Builder, node: ops.Call | ops.Opaque) -> Emitted:
     record = node.origin
     if not isinstance(record, dict) or record.get("format") != origin.KEY:
         raise UnsupportedError(f"{node.op_type} is not an op of ONNX")
+    if g.target.standard_ops and not versions.is_standard(record["domain"], record["op_type"]):
+        raise UnsupportedError(f"{node.op_type} is no standard op, and irc cannot spell it out")
     source = record["opset"] if record["domain"] in ("", "ai.onnx") else g.target.source_opset or g.opset
     if record.get("is_nonstandard") and isinstance(node, ops.Call):
         parts = node.decompose()

@@ -23,12 +23,13 @@ from irc.core.shape import PartialShape
 from irc.formats.companions import Pair, replacing_model
 from irc.formats.onnx import origin, stamp
 from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto
-from irc.formats.onnx.versions import DEFAULT_OPSET, OLDEST_OPSET, least_ir_version
+from irc.formats.onnx.versions import DEFAULT_OPSET, OLDEST_OPSET, TYPE_SINCE, is_contrib, least_ir_version
 from irc.formats.onnx.writer.builder import Builder, Target
 from irc.formats.onnx.writer.definitions import local_functions
 from irc.formats.onnx.writer.draft import Draft
 from irc.formats.onnx.writer.encoding import Encoder
 from irc.formats.onnx.writer.wire import Rope
+from irc.ops import Call
 
 _PROTOBUF_LIMIT = 2**31 - 1
 _SURELY_READABLE_NESTING = 16
@@ -40,19 +41,22 @@ def write(
     *,
     opset: int | None = None,
     external_data: bool | None = None,
+    standard_ops: bool = False,
 ) -> None:
     """Write `function`, which stays as it is. The opset is by default the source's, or else 21.
 
     With `external_data`, weights go to a file named like the model plus `.data`. By default they do
     when the source's did, or when the model would be past protobuf's limit.
+
+    With `standard_ops`, onnxruntime's ops are spelled out, by default in an opset that has what they need.
     """
-    path = Path(path)
-    _check_nesting(function, opset)
+    path, target = Path(path), _target(function, opset, standard_ops)
+    _check_nesting(function, target)
     is_external = _info(function).get("external_data", False) if external_data is None else external_data
     location = _data_name(path) if is_external else None
-    model, data = _encoded(function, opset, location)
+    model, data = _encoded(function, target, location)
     if model.size > _PROTOBUF_LIMIT and external_data is None:
-        model, data = _encoded(function, opset, location := _data_name(path))
+        model, data = _encoded(function, target, location := _data_name(path))
     _check_size(model)
     with replacing_model(
         function, Pair.by_name(path, location) if location and data.size else path
@@ -84,16 +88,17 @@ def _write_data(data: Rope, stream: BinaryIO) -> ModelProto:
     return tie
 
 
-def to_model(function: Function, *, opset: int | None = None) -> ModelProto:
+def to_model(function: Function, *, opset: int | None = None, standard_ops: bool = False) -> ModelProto:
     """What `write` would write, in memory and with its weights."""
     check_unchanged(function)
-    _check_nesting(function, opset)
-    model, _ = _encoded(function, opset, None)
+    target = _target(function, opset, standard_ops)
+    _check_nesting(function, target)
+    model, _ = _encoded(function, target, None)
     _check_size(model)
     return ModelProto.FromString(b"".join(model.blocks()))
 
 
-def _check_nesting(function: Function, opset: int | None) -> None:
+def _check_nesting(function: Function, target: Target) -> None:
     """Protobuf reads messages 100 deep, of which a body takes three, so a deep model is read on trial."""
     if any(
         node.nesting > _SURELY_READABLE_NESTING
@@ -102,7 +107,7 @@ def _check_nesting(function: Function, opset: int | None) -> None:
     ):
         from irc.formats.onnx.reader import from_proto
 
-        encoded = b"".join(_encoded(function, opset, None)[0].blocks())
+        encoded = b"".join(_encoded(function, target, None)[0].blocks())
         try:
             from_proto(ModelProto.FromString(encoded))
         except (DecodeError, IrcError):
@@ -121,16 +126,35 @@ def _info(function: Function) -> origin.ModelInfo:
     return info
 
 
-def _encoded(function: Function, opset: int | None, location: str | None) -> tuple[Rope, Rope]:
+def _stored_functions(function: Function) -> list[FunctionProto]:
+    return [origin.decode(FunctionProto, text) for text in _info(function).get("functions", [])]
+
+
+def _target(function: Function, opset: int | None, standard_ops: bool) -> Target:
+    source_opset = _info(function).get("opsets", {}).get("")
+    if opset is None:
+        needed = _opset_for_contrib(function) if standard_ops else 0
+        opset = max(source_opset or DEFAULT_OPSET, OLDEST_OPSET, needed)
+    names = frozenset((local.domain, local.name) for local in _stored_functions(function))
+    return Target(opset, source_opset, names, standard_ops)
+
+
+def _opset_for_contrib(function: Function) -> int:
+    """The opset in which onnxruntime's ops can be spelled out with their weights packed; 0 without any."""
+    needed = 0
+    for node in function.ordered_ops():
+        record = node.origin if isinstance(node, Call) and isinstance(node.origin, dict) else {}
+        if isinstance(node, Call) and is_contrib(record.get("domain", ""), node.op_type):
+            kinds = (value.element_type for part in node.body.ordered_ops() for value in part.outputs)
+            needed = max(needed, DEFAULT_OPSET, *(TYPE_SINCE.get(kind, 0) for kind in kinds))
+        else:
+            needed = max([needed, *map(_opset_for_contrib, node.bodies)])
+    return needed
+
+
+def _encoded(function: Function, target: Target, location: str | None) -> tuple[Rope, Rope]:
     """The model, and the external data."""
-    info = _info(function)
-    functions = [origin.decode(FunctionProto, text) for text in info.get("functions", [])]
-    source_opset = info.get("opsets", {}).get("")
-    target = Target(
-        max(source_opset or DEFAULT_OPSET, OLDEST_OPSET) if opset is None else opset,
-        source_opset,
-        frozenset((local.domain, local.name) for local in functions),
-    )
+    info, functions = _info(function), _stored_functions(function)
     main = _drafted(function, target)
     defined = local_functions(functions, main, target.opset)
     encoder = Encoder(function, main, location)
@@ -174,6 +198,10 @@ def _describe(model: ModelProto, function: Function, target: Target, restored: S
         if field in info:
             setattr(model, field, info.get(field))
     opsets = info.get("opsets", {}) | {"": target.opset}
+    if target.standard_ops:
+        opsets = {
+            domain: opsets[domain] for domain in opsets if domain in ("", *(n.domain for n in restored))
+        }
     for domain in [node.domain for node in restored if node.domain != "ai.onnx"]:
         opsets.setdefault(domain, 1)
     for domain, version in opsets.items():

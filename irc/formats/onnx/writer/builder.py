@@ -64,6 +64,8 @@ class Target:
     """None for a model that did not come from ONNX."""
     local_functions: frozenset[tuple[str, str]] = frozenset()
     """By domain and name."""
+    standard_ops: bool = False
+    """Whether the ops of other domains are spelled out, or else refused."""
 
     @property
     def is_converted(self) -> bool:

@@ -11,6 +11,7 @@ from irc.core.errors import IrcError, UnsupportedError, ValidationError
 if _TYPE_CHECKING:
     from irc import ops, passes, rewrite
     from irc._api import *  # noqa: F403
+    from irc._session import InferenceSession
     from irc.passes import optimize
 
 __version__ = _VERSION
@@ -27,6 +28,7 @@ __all__ = [
     "HostTensor",
     "In",
     "InList",
+    "InferenceSession",
     "Input",
     "IrcError",
     "Node",
@@ -69,6 +71,8 @@ __all__ = [
 
 
 _PACKAGES = ("formats", "ops", "passes", "reference", "rewrite")
+_HOMES = {"optimize": "irc.passes", "InferenceSession": "irc._session"}
+"""For the names that `irc._api` leaves out, because most programs can start without them."""
 
 if not _TYPE_CHECKING:
 
@@ -77,12 +81,10 @@ if not _TYPE_CHECKING:
         """The graph is imported when it is first needed, so that a saved program starts without it."""
         if name not in (*__all__, *_PACKAGES):
             raise AttributeError(f"module 'irc' has no attribute {name!r}")
-        home = _importlib.import_module("irc._api")
+        _importlib.import_module("irc._api")
         if name in _PACKAGES:
             return _importlib.import_module(f"irc.{name}")
-        globals()[name] = found = getattr(
-            _importlib.import_module("irc.passes") if name == "optimize" else home, name
-        )
+        globals()[name] = found = getattr(_importlib.import_module(_HOMES.get(name, "irc._api")), name)
         return found
 
     def __dir__() -> list[str]:

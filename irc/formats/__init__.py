@@ -8,7 +8,7 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, expect, located
@@ -16,15 +16,27 @@ from irc.core.function import Function
 from irc.formats.companions import undo_interrupted_save
 from irc.formats.files import check_source, check_target
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 _READERS = {".onnx": "onnx.reader", ".xml": "openvino", ".irc": "text"}
 _WRITERS = {".onnx": "onnx.writer", ".xml": "openvino", ".irc": "text", ".dot": "dot", ".svg": "dot"}
 
 
-def load(path: str | os.PathLike[str], **options: Any) -> Function:
-    """Read a `.onnx`, `.xml` or `.irc` file."""
-    expect(path, str | os.PathLike, "the argument of load", "a file's path")
-    path = Path(path)
-    read = _handler(path, _READERS, "read", options)
+def load(path: "str | os.PathLike[str] | bytes | ModelProto", **options: Any) -> Function:
+    """Read a `.onnx`, `.xml` or `.irc` file, or an ONNX model in memory: its bytes or a ModelProto."""
+    if isinstance(path, str | os.PathLike):
+        return read_file(Path(path), Path(path).suffix, options)
+    from irc.formats.onnx import in_memory
+
+    wanted = "a file's path, or an ONNX model as bytes or a ModelProto"
+    expect(path, in_memory.KINDS, "the argument of load", wanted)
+    return in_memory.read(path, **options)
+
+
+def read_file(path: Path, suffix: str, options: dict[str, Any]) -> Function:
+    """`load` for a file in the format that `suffix` stands for, whatever its name."""
+    read = _handler(path, _READERS, "read", options, suffix)
     try:
         undo_interrupted_save(path)
         check_source(path)
@@ -57,11 +69,14 @@ def check_writable(path: Path, options: dict[str, Any]) -> None:
     check_target(path)
 
 
-def _handler(path: Path, modules: dict[str, str], verb: str, options: dict[str, Any]) -> Callable[..., Any]:
-    if path.suffix.lower() not in modules:
+def _handler(
+    path: Path, modules: dict[str, str], verb: str, options: dict[str, Any], suffix: str = ""
+) -> Callable[..., Any]:
+    suffix = suffix or path.suffix
+    if suffix.lower() not in modules:
         raise IrcError(f"{path}: irc can {verb} files that end in {', '.join(modules)}")
-    module = importlib.import_module(f"irc.formats.{modules[path.suffix.lower()]}")
+    module = importlib.import_module(f"irc.formats.{modules[suffix.lower()]}")
     handler: Callable[..., Any] = getattr(module, verb)
     if unknown := [name for name in options if name not in inspect.signature(handler).parameters]:
-        raise IrcError(f"{path}: the option {unknown[0]} does not apply to {path.suffix} files")
+        raise IrcError(f"{path}: the option {unknown[0]} does not apply to {suffix} files")
     return handler

@@ -19,7 +19,7 @@ def function():
     [
         (lambda f: irc.save("m.onnx", f), "must be a Function"),
         (lambda f: irc.compile("m.onnx"), "must be a Function"),
-        (lambda f: irc.load(b"\x08\x07"), "a file's path"),
+        (lambda f: irc.load(7), "a file's path"),
         (lambda f: irc.Function(f.value("y"), []), "a list or a dict"),
         (lambda f: irc.Function([], [f.value("y")]), "must be a Parameter"),
         (lambda f: f.cut(outputs=[f.value("y")]), "name must be a str"),

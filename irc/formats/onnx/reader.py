@@ -29,7 +29,7 @@ def read(path: Path, *, freeze_initializers: bool = False, share_dimensions: boo
     """
     data = mapped(path, read_below=READ_BYTES)
     tensors = TensorStore(path.parent, data, path)
-    return _converted(model_file.parse(data), tensors, freeze_initializers, share_dimensions)
+    return converted(model_file.parse(data), tensors, freeze_initializers, share_dimensions)
 
 
 def from_proto(
@@ -40,10 +40,10 @@ def from_proto(
     share_dimensions: bool = True,
 ) -> Function:
     """`read` for a model in memory, which stays unchanged. External data is looked for in `folder`."""
-    return _converted(model, TensorStore(folder), freeze_initializers, share_dimensions)
+    return converted(model, TensorStore(folder), freeze_initializers, share_dimensions)
 
 
-def _converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
+def converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
     """Names are not shared where that leaves the model valid for no inputs, or only for empty ones."""
     if share_dimensions and ports.repeat_a_name(model.graph.input):
         with suppress(ValidationError):

@@ -27,7 +27,7 @@ def value_type(proto: TypeProto) -> ElementType:
     """The element type of a tensor, or an opaque type in ONNX's notation, such as `seq(tensor(float))`."""
     if proto.WhichOneof("value") in ("tensor_type", None) and proto.tensor_type.elem_type in ELEMENT_TYPES:
         return ELEMENT_TYPES[proto.tensor_type.elem_type]
-    return ElementType.opaque(_describe(proto))
+    return ElementType.opaque(describe(proto))
 
 
 def type_proto(kind: ElementType) -> TypeProto:
@@ -50,18 +50,18 @@ def _type_name(code: int) -> str:
     return TensorProto.DataType.Name(code).lower()
 
 
-def _describe(proto: TypeProto) -> str:
+def describe(proto: TypeProto) -> str:
     match proto.WhichOneof("value"):
         case "tensor_type":
             return f"tensor({_type_name(proto.tensor_type.elem_type)})"
         case "sparse_tensor_type":
             return f"sparse_tensor({_type_name(proto.sparse_tensor_type.elem_type)})"
         case "sequence_type":
-            return f"seq({_describe(proto.sequence_type.elem_type)})"
+            return f"seq({describe(proto.sequence_type.elem_type)})"
         case "optional_type":
-            return f"optional({_describe(proto.optional_type.elem_type)})"
+            return f"optional({describe(proto.optional_type.elem_type)})"
         case "map_type":
-            return f"map({_type_name(proto.map_type.key_type)},{_describe(proto.map_type.value_type)})"
+            return f"map({_type_name(proto.map_type.key_type)},{describe(proto.map_type.value_type)})"
         case "opaque_type":
             return f"opaque({proto.opaque_type.domain},{proto.opaque_type.name})"
     return ""

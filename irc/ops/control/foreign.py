@@ -40,6 +40,21 @@ class Call(BodyNode):
         self.check(len(self.body.parameters) == len(self.values), "the body needs a Parameter for each value")
         self.body.specialize([value.descriptor for value in self.values])
         adopt_types(self, [result.value.descriptor for result in self.body.results])
+        if self.body.facts.values:
+            self._adopt_facts()
+
+    def _adopt_facts(self) -> None:
+        """Unlike a branch, the body always runs. So what it needs of its inputs' sizes holds outside."""
+        sizes = [
+            pair
+            for value, parameter in zip(self.values, self.body.parameters, strict=True)
+            if value.rank
+            for pair in zip(value.partial_shape, parameter.output().partial_shape, strict=True)
+        ]
+        visible = {symbol for given, _ in sizes for symbol in given.symbols}
+        for given, needed in sizes:
+            if needed.symbols <= visible and given.expression != needed.expression:
+                self.equal_size(given, needed)
 
     def compute(self, values: list[Array]) -> list[Array]:
         return evaluate(self.body, values)

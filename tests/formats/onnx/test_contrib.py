@@ -282,3 +282,10 @@ def test_a_cache_becomes_a_concat_that_refuses_padding():
     assert_close(interpreted(function, full), written.run(model, full), 2e-5)
     with pytest.raises(irc.IrcError, match="must not be padded"):
         interpreted(function, padded)
+
+
+def test_a_node_fixes_the_sizes_of_inputs_that_it_needs():
+    model = onnx.parser.parse_model(DECODER.replace("p, 16]", "p, depth]"))
+    function = from_proto(model)
+    assert str(function.parameter("k").output().partial_shape) == "[b, 2, p, 16]"
+    assert to_model(function).graph.input == model.graph.input

@@ -12,6 +12,7 @@ from irc.core.expression import Apply, Expression
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.symint import INT64_MAX, SymInt, from_expression
+from irc.passes.pairs import is_about_to_be_quantized
 
 Items = tuple[Expression, ...]
 Shape = tuple[int, ...]
@@ -62,6 +63,8 @@ class Sizes:
     def offer_shape(self, tensor: Output) -> None:
         shape = tensor.partial_shape
         if shape.rank and not shape.is_static and ("shape", shape) not in self._known:
+            if is_about_to_be_quantized(tensor):
+                return
             self._known["shape", shape] = None
             if items := expressions(shape):
                 self._known.setdefault(("holder", items), tensor)

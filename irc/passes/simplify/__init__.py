@@ -1,11 +1,14 @@
 """Rules that remove work outright."""
 
+from irc.passes import pairs
 from irc.passes.algebra.transposes import merge_transposes
 from irc.passes.base import rule_pass
 from irc.passes.simplify import branches, grids, joins, loops, no_ops, ports, slices
 
 no_op_removal = rule_pass(
-    "no-ops", [*no_ops.RULES, merge_transposes], "Remove nodes that provably do nothing, alone or in pairs."
+    "no-ops",
+    [*no_ops.RULES, *pairs.RULES, merge_transposes],
+    "Remove nodes that provably do nothing, alone or in pairs.",
 )
 simplify = rule_pass(
     "simplify",

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from irc._system.forks import holding_off_forks
@@ -24,15 +25,21 @@ def compile(
     backend: Literal["cpu", "interpreter"] = "cpu",
     *,
     threads: int | None = None,
+    carry: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Executable:
     """Make `function` ready to run. It stays unchanged.
 
     "cpu" optimizes a copy and generates native code; "interpreter" runs exactly the given graph.
+    `carry` maps outputs to the inputs that they feed at the next call, and makes variables of them.
     """
     from irc.core.function import Function
 
     expect(function, Function, "the first argument of compile")
+    if carry is not None:
+        from irc.passes.carry import carried
+
+        function = carried(function, carry)
     if backend == "cpu":
         from irc.backends.cpu.executable import CpuExecutable
 

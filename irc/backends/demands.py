@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from irc.backends.executable import Interface, Port
+from irc.backends.variables import variables_of
 from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.expression import Symbol
@@ -22,12 +23,11 @@ _AFTER_OPTIMIZING = (
 
 def interface_of(function: Function) -> Interface:
     check_unchanged(function)
-    nodes = (node for part in function.functions() for node in part.ordered_ops())
     return Interface(
         tuple(Port(p.name, p.element_type, _sizes(p.shape)) for p in function.parameters),
         tuple(Port(r.name, r.value.element_type, _sizes(r.value.partial_shape)) for r in function.results),
         {at: p.default for at, p in enumerate(function.parameters) if p.default is not None},
-        tuple(sorted({n.attributes["variable_id"] for n in nodes if "variable_id" in n.attribute_fields})),
+        variables_of(function),
     )
 
 

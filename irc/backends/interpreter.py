@@ -24,19 +24,21 @@ class Interpreter(Executable):
             refuse_missing_ops(function)
         self._function, self._demands = function.clone(), ShapeDemands(function)
         self._mappings = mappings_of(function)
-        self._variables: dict[str, Array] = {}
+        self._variables = {}
 
     def __call__(self, feed: Feed = (), runner: Runner | None = None) -> Outputs:
         arrays = self._arrays(feed)
         fits = self._demands.check([array.shape for array in arrays])
         check_mappings(self._mappings)
-        token = VARIABLES.set(self._variables)
+        variables = dict(self._variables)  # A call that fails leaves the state as it was.
+        token = VARIABLES.set(variables)
         try:
             results = evaluate(self._function if fits else self._relaxed, arrays, runner)
         finally:
             VARIABLES.reset(token)
-        outputs = Outputs(_unshared(results, [*arrays, *self._variables.values()]), self.output_names)
+        outputs = Outputs(_unshared(results, [*arrays, *variables.values()]), self.output_names)
         check_mappings(self._mappings)
+        self._variables.update(variables)
         return outputs
 
     @cached_property
@@ -52,16 +54,9 @@ class Interpreter(Executable):
             seconds[node] = time.perf_counter() - start
             return results
 
-        state, self._variables = self._variables, dict(self._variables)
-        try:
-            self(feed, timed)
-        finally:
-            self._variables = state
+        self.fork()(feed, timed)
         rows = [f"{1e3 * taken:9.3f} ms  {node!r}" for node, taken in seconds.items() if node.inputs]
         return "\n".join([*rows, f"{1e3 * sum(seconds.values()):9.3f} ms  in all"])
-
-    def reset_state(self) -> None:
-        self._variables.clear()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Interpreter, (self._function,), {"_variables": self._variables}

@@ -48,7 +48,7 @@ def _stateful(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from _stateful(body.ordered_ops())
 
 
-def _variables(nodes: Iterable[Node]) -> set[str]:
+def variables_in(nodes: Iterable[Node]) -> set[str]:
     return {node.attributes["variable_id"] for node in _stateful(nodes)}
 
 
@@ -59,8 +59,8 @@ def _with_state(
     sinks: list[Node] = []
     while True:
         twins = copied([*(value.node for value in outputs if value not in given), *sinks], given)
-        read = _variables(value.node for value in twins.values()) if function.sinks else set()
-        wanted = [sink for sink in function.sinks if _variables([sink]) & read]
+        read = variables_in(value.node for value in twins.values()) if function.sinks else set()
+        wanted = [sink for sink in function.sinks if variables_in([sink]) & read]
         if wanted == sinks:
             return twins, [twins[sink.outputs[0]].node for sink in sinks]
         sinks = wanted
@@ -68,7 +68,7 @@ def _with_state(
 
 def _with_own_variables(function: Function, taken: set[str]) -> Function:
     """The Function or, if it has variables with names in `taken`, a copy in which they have others."""
-    own = _variables(function.ordered_ops())
+    own = variables_in(function.ordered_ops())
     if not own & taken:
         return function
     suffix, function = "_", function.clone()
@@ -108,7 +108,7 @@ def joined(first: Function, second: Function, links: Mapping[str, str]) -> Funct
     for name in links.values():
         if name not in results:
             raise unknown_name("output", name, results)
-    second = _with_own_variables(second, _variables(first.ordered_ops()))
+    second = _with_own_variables(second, variables_in(first.ordered_ops()))
     ends = [r for r in first.results if r.name not in links.values()]
     twins = copied([*first.parameters, *first.results, *first.sinks], {})
     inputs = {p.name: twins[p.output()] for p in first.parameters}

@@ -65,7 +65,10 @@ class Compiler:
                 self._advance("scheduling")
                 scheduled = schedule(program, target, self.options)
                 found.append(
-                    (target, assemble(scheduled, takes, ShapeDemands(function), self.interface.variables))
+                    (
+                        target,
+                        assemble(scheduled, takes, ShapeDemands(function), self.interface.variable_names),
+                    )
                 )
         return found
 

@@ -20,7 +20,7 @@ class Options(NamedTuple):
 
 def checked_options(precision: str = "f32", winograd: bool = True, level: int = 2, **unknown: Any) -> Options:
     if unknown:
-        raise unknown_name("option", next(iter(unknown)), ["threads", *Options._fields])
+        raise unknown_name("option", next(iter(unknown)), ["threads", "carry", *Options._fields])
     if precision not in _PRECISIONS:
         raise unknown_name("precision", str(precision), _PRECISIONS)
     if level not in (0, 1, 2):

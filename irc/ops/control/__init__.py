@@ -4,6 +4,6 @@ from irc.ops.control.branch import If
 from irc.ops.control.foreign import Call, Opaque
 from irc.ops.control.iterator import TensorIterator
 from irc.ops.control.loop import Loop
-from irc.ops.control.state import Assign, ReadValue
+from irc.ops.control.state import Assign, ExpectSizes, ReadValue
 
-__all__ = ["Assign", "Call", "If", "Loop", "Opaque", "ReadValue", "TensorIterator"]
+__all__ = ["Assign", "Call", "ExpectSizes", "If", "Loop", "Opaque", "ReadValue", "TensorIterator"]

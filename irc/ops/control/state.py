@@ -7,8 +7,9 @@ import numpy as np
 from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.errors import IrcError
 from irc.core.evaluator import VARIABLES
-from irc.core.fields import In, OptionalIn, optional
+from irc.core.fields import Aux, In, OptionalIn, optional
 from irc.core.node import Node
+from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 
@@ -104,3 +105,37 @@ class Assign(AssignBase):
 
     A control input orders it after a ReadValue on which `value` does not depend.
     """
+
+
+@op("ExpectSizes")
+class ExpectSizes(Node):
+    """`data`, which must have the given `sizes` along `axes`.
+
+    It tells inference that a variable's sizes equal those of an input or of another variable.
+    """
+
+    data: In
+    sizes: Aux
+    axes: tuple[int, ...]
+    in_opsets, widens_floats = False, False
+    vector_inputs = ("sizes",)
+
+    def validate_and_infer_types(self) -> None:
+        shape, sizes = self.data.partial_shape, self.integers(self.sizes)
+        self.check(sizes is None or len(sizes) == len(self.axes), "it needs a size for each axis")
+        if shape.rank is not None:
+            for axis, size in zip(self.normal_axes(self.axes, shape.rank), sizes or (), strict=False):
+                shape = shape.replaced(axis, self.equal_size(shape[axis], size, f"sizes of axis {axis}"))
+        self.set_output_type(0, self.data.element_type, shape)
+
+    def compute(self, data: Array, sizes: Array) -> Array:
+        for axis, size in zip(self.axes, sizes.ravel().tolist(), strict=True):
+            if data.shape[axis] != size:
+                raise ValueError(
+                    f"the shape is {list(data.shape)}, but the model needs {size} along axis {axis}"
+                )
+        return data
+
+    def decompose(self) -> Output:
+        """Formats have no such check."""
+        return self.data

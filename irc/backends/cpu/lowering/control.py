@@ -1,4 +1,4 @@
-"""Lowers what works on whole arrays: If, Loop, state, and the reference kernel of any other node."""
+"""Lowers what works on whole arrays: If, Loop, and the reference kernel of any other node."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irc import ops
+from irc.backends.cpu.lowering.state import STATE_RULES
 from irc.backends.cpu.program.buffers import Buffer
 from irc.backends.cpu.program.sizes import measure
-from irc.backends.cpu.program.steps import Branch, Fallback, Label, Program, ReadState, Repeat, WriteState
+from irc.backends.cpu.program.steps import Branch, Fallback, Label, Program, Repeat
 from irc.backends.cpu.program.tensor import Tensor
 from irc.backends.cpu.program.terms import size_term
 from irc.core.function import Function
@@ -99,34 +100,9 @@ def _repeat(driver: Driver, node: ops.Loop) -> bool:
     return True
 
 
-def _is_plain(value: Output) -> bool:
-    """Python's objects stay in Python's part of the state."""
-    return not value.element_type.dtype.hasobject
-
-
-def _read_state(driver: Driver, node: ops.ReadValue) -> bool:
-    if not _is_plain(value := node.output()):
-        return False
-    initial = ops.Constant(node.zeros()).output() if node.initial is None else node.initial
-    inputs = [driver.array(initial)]
-    driver.add(
-        ReadState(inputs, driver.arriving([value], [f"the variable {node.variable_id}"]), node.variable_id)
-    )
-    return True
-
-
-def _write_state(driver: Driver, node: ops.Assign) -> bool:
-    if not _is_plain(node.value):
-        return False
-    driver.add(WriteState([array := driver.array(node.value)], [], node.variable_id))
-    driver.bind(node.output(), array)
-    return True
-
-
 ARRAY_RULES: dict[type[Node], Callable[[Driver, Any], bool]] = {
     ops.If: _branch,
     ops.Loop: _repeat,
-    ops.ReadValue: _read_state,
-    ops.Assign: _write_state,
+    **STATE_RULES,
 }
 """Each says whether it has lowered the node."""

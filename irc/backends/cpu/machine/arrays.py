@@ -1,16 +1,15 @@
-"""Arrays on the heap, which count their references, and the state variables that hold them.
+"""Arrays on the heap, which count their references.
 
 An array does not change once its segment has ended, so sharing one is only counting. 0 stands for none.
 """
 
-from irc.backends.cpu.codegen import Builder, Pointer, Value, i1, i64, u64
+from irc.backends.cpu.codegen import Builder, Pointer, Value, i1, i8, i16, i32, i64, u64
 from irc.backends.cpu.machine import system
-from irc.backends.cpu.machine.layout import BORROWED, Header
-from irc.backends.cpu.machine.routines import Routine, store_atomic, try_lock, update_atomic, with_overflow
+from irc.backends.cpu.machine.layout import BORROWED, MOST_AXES, Header
+from irc.backends.cpu.machine.routines import Routine, update_atomic, with_overflow
 from irc.backends.cpu.runtime.tensors import CPU_DEVICE, TensorWord
 
 _LINE = 64
-_MOST_AXES = 64
 _MOST_ELEMENTS = 1 << 58
 
 
@@ -43,6 +42,7 @@ def create(b: Builder, type: Value, rank: Value, sizes: Pointer, copies: Value) 
     array[TensorWord.STRIDES], array[TensorWord.BYTE_OFFSET], array[Header.REFERENCES] = 0, 0, 1
     array[Header.RANK], array[Header.TYPE] = rank, type
     array[Header.COUNT], array[Header.CAPACITY] = count.value, capacity
+    array[Header.OWNER], array[Header.AXIS], array[Header.SPARE] = 0, 0, 0
     for axis in b.range(rank):
         (array + Header.SIZES)[axis] = sizes[axis]
     return array
@@ -57,7 +57,7 @@ def borrow(b: Builder, tensor: Pointer) -> Pointer:
     )
     sizes, strides = tensor[TensorWord.SHAPE], tensor[TensorWord.STRIDES]
     is_here = (tensor[TensorWord.DEVICE] & 0xFFFFFFFF).eq(CPU_DEVICE)
-    with b.when(~is_here | (rank > _MOST_AXES) | (sizes.eq(0) & (rank > 0))):
+    with b.when(~is_here | (rank > MOST_AXES) | (sizes.eq(0) & (rank > 0))):
         b.leave(0)
     made = create(b, type.cast(i64), rank, sizes, BORROWED)
     with b.when(made.eq(0)):
@@ -94,32 +94,27 @@ def retain(array: Value) -> Value:
 
 @Routine
 def release(b: Builder, array: Value) -> None:
-    with (
-        b.when(array.ne(0)),
-        b.when(update_atomic("sub", array.as_pointer(i64) + Header.REFERENCES, 1).eq(1)),
-    ):
+    with b.when(_was_last(array)):
+        owner = array.as_pointer(i64)[Header.OWNER]
         system.free(b, array)
+        with b.when(_was_last(owner)):
+            system.free(b, owner)
+
+
+def _was_last(array: Value) -> Value:
+    """Drop a reference, and say whether the array is now to be freed."""
+    is_last = array.b.variable(array.b.value(0, i1))
+    with array.b.when(array.ne(0)):
+        is_last.value = update_atomic("sub", array.as_pointer(i64) + Header.REFERENCES, 1).eq(1)
+    return is_last.value
 
 
 @Routine
-def fetch(b: Builder, state: Pointer, variable: Value) -> Value:
-    """A new reference to what a variable holds. A state is a lock, and then a word for each variable."""
-    _lock(b, state)
-    array = retain(state[variable + 1])
-    store_atomic(state, 0)
-    return array
-
-
-@Routine
-def assign(b: Builder, state: Pointer, variable: Value, array: Value) -> None:
-    """The variable takes over the caller's reference."""
-    _lock(b, state)
-    old, state[variable + 1] = state[variable + 1], array
-    store_atomic(state, 0)
-    release(b, old)
-
-
-def _lock(b: Builder, state: Pointer) -> None:
-    process = system.process_id(b)
-    with b.repeat(lambda: ~try_lock(state, process)):
-        system.yield_core(b)
+def element(b: Builder, array: Pointer, index: Value) -> Value:
+    """An integer or a boolean."""
+    found, is_unsigned = b.variable(b.value(0)), (array[Header.TYPE] & 0xFF).ne(0)
+    types = {type.bits // 8: type for type in (i8, i16, i32, i64)}
+    for size in b.switch(item_bytes(array[Header.TYPE]), list(types)):
+        signed = array[TensorWord.DATA].as_pointer(types[size])[index].cast(i64)
+        found.value = is_unsigned.select(signed & (1 << min(8 * size, 63)) - 1, signed)
+    return found.value

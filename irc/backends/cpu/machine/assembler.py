@@ -11,6 +11,7 @@ from irc.backends.cpu.loops.kernel import LoopKernel
 from irc.backends.cpu.machine import services
 from irc.backends.cpu.machine.formulas import Formulas
 from irc.backends.cpu.machine.layout import SHOW_NUMBER, SHOW_SHAPE, Given, Header
+from irc.backends.cpu.machine.state import DENSE
 from irc.backends.cpu.machine.table import TableWriter, literally
 from irc.backends.cpu.program.buffers import Address, Buffer, Packing
 from irc.backends.cpu.program.sizes import product
@@ -18,6 +19,7 @@ from irc.backends.cpu.program.steps import (
     ArrayStep,
     Branch,
     Check,
+    Extend,
     Fallback,
     Program,
     ReadEntropy,
@@ -33,6 +35,7 @@ from irc.backends.cpu.scheduling.launches import Kernel, Launch
 from irc.backends.cpu.scheduling.segments import Segment
 from irc.backends.demands import ShapeDemands
 from irc.core.element_type import Array, dynamic
+from irc.core.surgery import variables_in
 
 _SUSPECTS = {Fault.INDEX: ("Gather", "Scatter"), Fault.DIVISION: ("Divide", "Mod", "FloorMod")}
 
@@ -55,6 +58,7 @@ def assemble(
     results = assembler.program(program)
     for result in results:
         assembler.table.serve(services.OWN, result, 1, into=result)
+    assembler.commit()
     assembler.table.serve(services.HAND_OVER, Status.DONE, *results)
     weights = [buffer.constant for buffer in assembler.weights if buffer.constant is not None]
     table, kernels = assembler.table.finish(), list(assembler.kernels)
@@ -74,6 +78,7 @@ class _Assembler:
         self.fallbacks: list[Fallback] = []
         self.steps: list[StepInfo] = []
         self._variables = {name: number for number, name in enumerate(variables)}
+        self._assigned = [self.table.holder() for _ in variables]
         self._holders: dict[Buffer, Register] = {}
         self._figures = 0
 
@@ -212,15 +217,64 @@ class _Assembler:
                     self.amount.bind(step.source, position, table.ask(services.READ, holder, position))
                 self._release(holder)
             case ReadState():
-                holder = self._holder(step.outputs[0])
-                with table.unless(table.serve(services.FETCH, self._variables[step.variable], into=holder)):
-                    self._share(step.inputs[0], holder)
+                self._read_state(step)
+            case Extend():
+                self._extend(step)
             case WriteState():
-                holder = self._share(step.inputs[0])
-                table.serve(services.OWN, holder, GREATEST, into=holder)
-                table.serve(services.ASSIGN, self._variables[step.variable], holder, into=holder)
+                assigned = self._assigned[self._variables[step.variable]]
+                self._release(assigned)
+                self._share(step.inputs[0], assigned)
+                if not step.is_extended:
+                    table.serve(services.OWN, assigned, GREATEST, into=assigned)
+
+    def _read_state(self, step: ReadState) -> None:
+        table, [array], number = self.table, step.outputs, self._variables[step.variable]
+        holder, axis = self._holder(array), DENSE if step.axis is None else step.axis
+        with table.unless(table.serve(services.FETCH, number, self._assigned[number], axis, into=holder)):
+            if step.zeros is None:
+                self._share(step.inputs[0], holder)
+            else:
+                table.serve(
+                    services.CREATE, 0, type_code(array.type), *map(self.amount, step.zeros), into=holder
+                )
+                table.serve(services.CLEAR, holder)
+        if step.axis is not None:
+            self._measure_spare(array)
+
+    def _extend(self, step: Extend) -> None:
+        table, [array] = self.table, step.outputs
+        lists = [0 if given is None else self._share(given) for given in (step.rows, step.starts)]
+        faults = (
+            f"row {SHOW_NUMBER} cannot go on from row {SHOW_NUMBER}, which the state lacks",
+            f"row {SHOW_NUMBER} of the cache cannot go on at token {SHOW_NUMBER}",
+        )
+        messages = [
+            table.message(_about(step, text)) if given != 0 else 0
+            for text, given in zip(faults, lists, strict=True)
+        ]
+        amounts = step.axis, self.amount(step.added), self.amount(step.length)
+        old, holder = self._holders[step.inputs[0]], self._holder(array)
+        table.serve(services.EXTEND, old, *amounts, *lists, *messages, into=holder)
+        for given in lists:
+            if isinstance(given, Register):
+                self._release(given)
+        self._measure_spare(array)
+
+    def _measure_spare(self, array: Buffer) -> None:
+        spare = self.table.load(self._holders[array], Header.SPARE, low=0)
+        self.amount.bind(array.number, len(array.shape), spare)
+
+    def commit(self) -> None:
+        """Until here, what the call has assigned is its own, so that a failure leaves the state as it was."""
+        if self._assigned:
+            self.table.serve(services.COMMIT, *self._assigned)
 
     def _call_back(self, step: Fallback) -> None:
+        if variables_in(step.function.ordered_ops()):
+            self.table.serve(services.HAND_OVER, Status.PAUSED)  # The caller notes the state to go back to.
+            self.commit()
+            for assigned in self._assigned:
+                self._release(assigned)
         inputs = list(map(self._share, step.inputs))
         self.steps.append(StepInfo("numpy", step.title, _sources(step), step.reason, len(self.fallbacks), 0))
         self.table.serve(services.HAND_OVER, Status.CALLBACK + len(self.fallbacks), *inputs)

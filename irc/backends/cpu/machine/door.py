@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from irc.backends.cpu.codegen import Builder, Definition, Index, Pointer, Target, Value, define, i32, i64
-from irc.backends.cpu.machine import arrays, execution, system
+from irc.backends.cpu.machine import arrays, execution, state, system
 from irc.backends.cpu.machine.assembler import Assembly
 from irc.backends.cpu.machine.pool import close_pool, open_pool
 from irc.backends.cpu.machine.services import NO_MEMORY
@@ -135,7 +135,7 @@ class Door:
 
     def _emit_reset(self, b: Builder, handle: Value) -> None:
         for variable in b.range(handle.eq(0).select(0, self._variables)):
-            arrays.assign(b, handle.as_pointer(i64) + self._state, variable, 0)
+            state.assign(b, handle.as_pointer(i64) + self._state, variable, 0)
 
     def _emit_close(self, b: Builder, handle: Value) -> None:
         with b.when(handle.eq(0)):

@@ -2,7 +2,7 @@
 
 from irc.backends.cpu.codegen import Builder, Definition, Pointer, Target, Value, define, i32, i64
 from irc.backends.cpu.codegen.registers import Calculation
-from irc.backends.cpu.machine import arrays, system
+from irc.backends.cpu.machine import arrays, state, system
 from irc.backends.cpu.machine.layout import Command, Context, Given, Region, Table
 from irc.backends.cpu.machine.messages import fail
 from irc.backends.cpu.machine.pool import Shared, open_pool
@@ -66,12 +66,12 @@ def _release_arrays(b: Builder, context: Pointer) -> None:
 
 
 @Routine
-def run(b: Builder, context: Pointer, state: Value, tensors: Value) -> Value:
+def run(b: Builder, context: Pointer, variables: Value, tensors: Value) -> Value:
     """Start a call on an array of DLTensors, or go on with one. Returns a `Status`."""
     table, registers = context[Context.TABLE].as_pointer(i64), context[Context.REGISTERS].as_pointer(i64)
     commands = (table + Table.SIZE + table[Table.CONSTANTS] + table[Table.ARRAYS]).cast(i32)
     context[Context.PROCESS], context[Context.RESUMED] = system.process_id(b), system.nanoseconds(b)
-    context[Context.STATUS], context[Context.STATE], registers[Given.TENSORS] = _RUNNING, state, tensors
+    context[Context.STATUS], context[Context.STATE], registers[Given.TENSORS] = _RUNNING, variables, tensors
     position = b.variable(context[Context.POSITION])
     with b.repeat(lambda: context[Context.STATUS].eq(_RUNNING)):
         code, result, first, second = ((commands + position.value)[at].cast(i64) for at in range(4))
@@ -141,8 +141,10 @@ EXPORTS = {
     "handed": handed,
     "duplicate": arrays.duplicate,
     "release": arrays.release,
-    "fetch": arrays.fetch,
-    "assign": arrays.assign,
+    "fetch": state.fetch,
+    "assign": state.assign,
+    "share": state.share,
+    "trimmed": state.trimmed,
 }
 
 

@@ -6,6 +6,7 @@ from irc.backends.cpu.codegen.registers import Calculation
 from irc.backends.cpu.runtime.tensors import TensorWord
 
 MESSAGE_WORDS = 512
+MOST_AXES = 64
 SHOW_NUMBER, SHOW_SHAPE = "\x01", "\x02"
 """In a message: where the next value goes, as a number or as the shape of the array that it is."""
 
@@ -54,6 +55,8 @@ class Header(IntEnum):
     RANK, TYPE, COUNT = auto(), auto(), auto()
     CAPACITY = auto()
     """In bytes, or `BORROWED` if the elements are someone else's."""
+    OWNER, AXIS, SPARE = auto(), auto(), auto()
+    """For a view, the array whose front it is, and how much more that has along which axis. Else 0."""
     SIZES = auto()
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from irc.backends.cpu.codegen import Builder, Index, Pointer, Value, i8, i16, i32, i64
-from irc.backends.cpu.machine import arrays, system
+from irc.backends.cpu.codegen import Builder, Index, Pointer, Value, i1, i64
+from irc.backends.cpu.machine import arrays, state, system
 from irc.backends.cpu.machine.layout import BORROWED, Context, Header, Region, Table
 from irc.backends.cpu.machine.messages import fail, stop
 from irc.backends.cpu.machine.pool import MAX_TASKS, Shared, run_tasks
@@ -95,13 +95,7 @@ def OWN(context: Pointer, operands: Pointer, count: Value) -> Value:
 @_service
 def READ(context: Pointer, operands: Pointer, count: Value) -> Value:
     """(array, index): an integer or a boolean."""
-    b, array = context.b, operands[0].as_pointer(i64)
-    element, is_unsigned = b.variable(b.value(0)), (array[Header.TYPE] & 0xFF).ne(0)
-    types = {type.bits // 8: type for type in (i8, i16, i32, i64)}
-    for size in b.switch(arrays.item_bytes(array[Header.TYPE]), list(types)):
-        signed = array[TensorWord.DATA].as_pointer(types[size])[operands[1]].cast(i64)
-        element.value = is_unsigned.select(signed & (1 << min(8 * size, 63)) - 1, signed)
-    return element.value
+    return arrays.element(context.b, operands[0], operands[1])
 
 
 @_service
@@ -141,15 +135,74 @@ def _append(b: Builder, context: Pointer, given: Value, item: Pointer, message: 
 
 
 @_service
-def FETCH(context: Pointer, operands: Pointer, count: Value) -> Value:
-    """(variable)."""
-    return arrays.fetch(context.b, context[Context.STATE], operands[0])
+def CLEAR(context: Pointer, operands: Pointer, count: Value) -> None:
+    """(array)."""
+    array = operands[0].as_pointer(i64)
+    system.clear(context.b, array[TensorWord.DATA], arrays.bytes_of(array))
 
 
 @_service
-def ASSIGN(context: Pointer, operands: Pointer, count: Value) -> None:
-    """(variable, array): takes over the reference."""
-    arrays.assign(context.b, context[Context.STATE], operands[0], operands[1])
+def FETCH(context: Pointer, operands: Pointer, count: Value) -> Value:
+    """(variable, what this call has assigned to it or 0, the axis that may have spare room)."""
+    b = context.b
+    with state.locked(context[Context.STATE].as_pointer(i64), context[Context.PROCESS]) as variables:
+        held = arrays.retain(operands[1].eq(0).select(variables[operands[0]], operands[1]))
+    with b.when(held.ne(0)):
+        b.leave(_or_fail(context, state.arranged(b, held, operands[2])))
+    return held
+
+
+@_service
+def COMMIT(context: Pointer, operands: Pointer, count: Value) -> None:
+    """(an array or 0 for each variable): store them all at once."""
+    b = context.b
+    with state.locked(context[Context.STATE].as_pointer(i64), context[Context.PROCESS]) as variables:
+        for at in b.range(count):
+            with b.when(operands[at].ne(0)):
+                variables[at], operands[at] = arrays.retain(operands[at]), variables[at]
+    for at in b.range(count):
+        arrays.release(b, operands[at])
+
+
+@_service
+def EXTEND(context: Pointer, operands: Pointer, count: Value) -> Value:
+    """(array, axis, added, length, rows or 0, starts or 0, a message for each of these): see `Extend`."""
+    b, array = context.b, operands[0].as_pointer(i64)
+    axis, added, length, rows, starts, message = (operands[at] for at in range(1, 7))
+    old, batch, is_plain = (
+        (array + Header.SIZES)[axis],
+        b.variable(array[Header.SIZES]),
+        b.variable(b.value(1, i1)),
+    )
+    length = length.at_least(old)
+
+    def refuse_unless(holds: Value, offset: Value, *values: Value) -> None:
+        with b.when(~holds):
+            for at, value in enumerate(values):
+                operands[at] = value
+            stop(b, context, Status.FAILED, _message(context, offset), operands)
+            b.leave(0)
+
+    with b.when(rows.ne(0)):
+        held, batch.value = batch.value, rows.as_pointer(i64)[Header.COUNT]
+        is_plain.value = batch.value.eq(held)
+        for row in b.range(batch.value):
+            source = arrays.element(b, rows, row)
+            refuse_unless((source >= -held) & (source < held), message, row, source)
+            is_plain.value &= source.eq(row)
+    with b.when(starts.ne(0)):
+        given = starts.as_pointer(i64)[Header.COUNT]
+        for row in b.range(given.at_least(batch.value)):
+            start = b.variable(b.value(-1))
+            with b.when(row < given.at_most(batch.value)):
+                start.value = arrays.element(b, starts, row)
+            fits = (start.value >= 0) & (start.value <= old.at_most(length - added))
+            refuse_unless(fits, operands[7], row, start.value)
+            is_plain.value &= start.value.eq(old)
+    view = _or_fail(context, state.extended(b, array, axis, length, rows, is_plain.value.cast(i64)))
+    with b.when(view.ne(0) & starts.ne(0) & ~(is_plain.value & length.eq(old + added))):
+        state.clear_after(view.as_pointer(i64), starts.as_pointer(i64), added.at_least(0))
+    return view
 
 
 @_service

@@ -46,6 +46,10 @@ def copy(b: Builder, target: Value | Pointer, source: Value | Pointer, size: Ind
     _call(b, "memmove", target, source, size)
 
 
+def clear(b: Builder, start: Value, size: Index) -> None:
+    _call(b, "memset", start, 0, size)
+
+
 # Threads
 
 

@@ -173,14 +173,34 @@ class ReadEntropy(ArrayStep):
 
 @define(eq=False, repr=False)
 class ReadState(ArrayStep):
-    """What a variable holds, or else the input."""
+    """What a variable holds, or else `zeros` of that shape, or else the input."""
 
     variable: str
+    zeros: Shape | None = None
+    axis: int | None = None
+    """The one along which the result may have spare room. How much is the measure after its sizes."""
+
+
+@define(eq=False, repr=False)
+class Extend(ArrayStep):
+    """The first input with `length` along `axis`, or its own if that is more, and with spare room.
+
+    The steps after it write `added` items at the old end, or else at each row's entry of `starts`.
+    """
+
+    axis: int
+    added: Size
+    length: Size
+    rows: Buffer | None
+    """If given, the positions along the first axis that are kept."""
+    starts: Buffer | None
 
 
 @define(eq=False, repr=False)
 class WriteState(ArrayStep):
     variable: str
+    is_extended: bool = False
+    """Whether the input comes from an `Extend`, and so is the machine's own already."""
 
 
 @define(eq=False, repr=False)

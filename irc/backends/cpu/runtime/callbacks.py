@@ -17,15 +17,25 @@ if TYPE_CHECKING:
 
 
 def finish(entry: LoadedEntry, context: Context, status: int, state: State, alive: list[Array]) -> int:
-    """The status at the end. Native code holds Python's objects by address, so `alive` collects them."""
-    while status >= Status.PAUSED:
-        outputs = (
-            [] if status == Status.PAUSED else _evaluated(entry, context, status - Status.CALLBACK, state)
-        )
-        tensors = words([0] * (TensorWord.SIZE * len(outputs)))
-        outputs = [describe(array, tensors, at * TensorWord.SIZE) for at, array in enumerate(outputs)]
-        alive += [array for array in outputs if array.dtype.hasobject]
-        status = entry.machine.run(context.address, state.address, ctypes.addressof(tensors))
+    """The status at the end. Native code holds Python's objects by address, so `alive` collects them.
+
+    The machine pauses before a callback that uses variables, which are restored if the call then fails.
+    """
+    earlier = None
+    try:
+        while status >= Status.PAUSED:
+            outputs = []
+            if status > Status.PAUSED:
+                outputs = _evaluated(entry, context, status - Status.CALLBACK, state)
+            elif earlier is None:
+                earlier = state.copy()
+            tensors = words([0] * (TensorWord.SIZE * len(outputs)))
+            outputs = [describe(array, tensors, at * TensorWord.SIZE) for at, array in enumerate(outputs)]
+            alive += [array for array in outputs if array.dtype.hasobject]
+            status = entry.machine.run(context.address, state.address, ctypes.addressof(tensors))
+    finally:
+        if earlier is not None and status != Status.DONE:
+            state.become(earlier)
     return status
 
 

@@ -11,8 +11,8 @@ import xxhash
 
 from irc.backends.cpu.runtime.image import Code, Entry, Image
 from irc.backends.cpu.target import Target
-from irc.backends.executable import Interface, Port
-from irc.core.element_type import Array, ElementType
+from irc.backends.executable import Interface, Port, Variable
+from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.errors import IrcError, UnsupportedError
 
 VERSION = 1
@@ -37,7 +37,8 @@ class Encoded:
             "inputs": list(map(_port_record, interface.inputs)),
             "outputs": list(map(_port_record, interface.outputs)),
             "defaults": [[at, *self._array(array)] for at, array in interface.defaults.items()],
-            "variables": interface.variables,
+            "variables": interface.variable_names,
+            "states": [[*_port_record(port), *rest] for port, *rest in interface.variables],
             "machines": [[*target, self._code(code)] for target, code in image.machines.items()],
             "entries": list(map(self._entry, image.entries)),
             "weights": {name: self._blob(content) for name, content in image.weights.items()},
@@ -123,7 +124,7 @@ def decoded(content: memoryview) -> Image:
     inputs, outputs = (tuple(_port(*record) for record in manifest[side]) for side in ("inputs", "outputs"))
     defaults = {record[0]: default(*record) for record in manifest["defaults"]}
     return Image(
-        Interface(inputs, outputs, defaults, tuple(manifest["variables"])),
+        Interface(inputs, outputs, defaults, _variables(manifest)),
         {Target(processor, system): code(record) for processor, system, record in manifest["machines"]},
         list(map(entry, manifest["entries"])),
         {name: blob(place) for name, place in manifest["weights"].items()},
@@ -144,6 +145,13 @@ def _opened(content: memoryview) -> tuple[Any, memoryview]:
         raise IrcError("it is damaged: its contents do not match their checksum")
     end = _HEADER.size + manifest_size
     return json.loads(bytes(content[_HEADER.size : end])), content[end + len(_padding(end)) :]
+
+
+def _variables(manifest: dict[str, Any]) -> tuple[Variable, ...]:
+    """The earliest files have only their names."""
+    if "states" not in manifest:
+        return tuple(Variable(Port(name, dynamic, None)) for name in manifest["variables"])
+    return tuple(Variable(_port(*record[:3]), *record[3:]) for record in manifest["states"])
 
 
 def _port(name: str, type: str, shape: list[Any] | None) -> Port:

@@ -21,8 +21,13 @@ _PARAMETERS = {
     "release": 1,
     "fetch": 2,  # (state, variable)
     "assign": 3,  # (state, variable, array)
+    "share": 2,  # (state, variable)
+    "trimmed": 3,  # (array, axis, length)
 }
-"""The functions of a machine, which take and return words. Saved programs rely on them."""
+"""The functions of a machine, which take and return words. Saved programs rely on them.
+
+The earliest machines lack the last two. They have no arrays with spare room, so they `share` by `fetch`.
+"""
 
 
 def loaded(code: Code) -> ExecutablePages:
@@ -54,12 +59,15 @@ class Machine:
     release: Any
     fetch: Any
     assign: Any
+    share: Any
+    trimmed: Any
 
     def __init__(self, code: Code) -> None:
         self._pages, self._pools = loaded(code), dict[int, int]()
-        for name, count in _PARAMETERS.items():
-            signature = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + count))
-            setattr(self, name, signature(self._pages.address + code.exports[name]))
+        for name, offset in {"share": code.exports["fetch"], **code.exports}.items():
+            if name in _PARAMETERS:
+                signature = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + _PARAMETERS[name]))
+                setattr(self, name, signature(self._pages.address + offset))
 
     def pool(self, threads: int) -> int:
         if threads not in self._pools:

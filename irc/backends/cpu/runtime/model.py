@@ -24,35 +24,45 @@ if TYPE_CHECKING:
 
 
 class NativeModel(Executable):
+    _variables: State
+
     def __init__(self, interface: Interface, machine: Code, threads: int) -> None:
         self._expose(interface)
         self._machine, self._threads = machine_for(machine), threads
         self._entries: list[LoadedEntry] = []
-        self._state = State(self._machine, interface.variables)
+        self._variables = State(self._machine, interface.variable_names)
         self._typed = [(port.name, port.element_type.dtype) for port in self.inputs]
 
     def __call__(self, feed: Feed = ()) -> Outputs:
-        return Outputs(self._call(self._fed(feed), self._state)[1], self.output_names)
+        return Outputs(self._call(self._fed(feed), self._variables)[1], self.output_names)
 
     def profile(self, feed: Feed = ()) -> Profile:
         """Each step's time for this feed. State is left as it was."""
         from irc.backends.cpu.runtime.profile import Profile, profiled
 
         arrays = self._fed(feed)
-        entry, _ = self._call(arrays, self._state.copy())
-        rows, state, start = profiled(entry, arrays, self._state), self._state.copy(), time.perf_counter()
+        entry, _ = self._call(arrays, self._variables.copy())
+        rows, state, start = (
+            profiled(entry, arrays, self._variables),
+            self._variables.copy(),
+            time.perf_counter(),
+        )
         entry.call(arrays, state)
         return Profile(rows, time.perf_counter() - start)
 
-    def reset_state(self) -> None:
-        self._state.clear()
+    def _shape_of(self, name: str) -> tuple[int, ...]:
+        return self._variables.shape_of(name)
+
+    def _trim(self, name: str, axis: int, length: int) -> None:
+        if not self._variables.trim(name, axis, length):
+            super()._trim(name, axis, length)
 
     def __setstate__(self, kept: dict[str, Any]) -> None:
-        self._state.update(kept["_variables"])
+        self._variables.update(kept["_variables"])
 
     def _kept(self) -> dict[str, Any]:
         """What a pickle holds beside the means to make the model anew."""
-        return {"_variables": dict(self._state)}
+        return {"_variables": self.get_state()}
 
     def _fed(self, feed: Feed) -> list[Array]:
         """`_arrays`, but quick for the usual dict of arrays."""

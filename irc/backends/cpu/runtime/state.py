@@ -20,8 +20,27 @@ class State(MutableMapping[str, Array]):
         self.clear()
 
     def __getitem__(self, name: str) -> Array:
-        held = name in self._numbers and self._machine.fetch(self.address, self._numbers[name])
-        return adopt(held, self._machine).copy() if held else self._others[name]
+        """It may be the machine's own memory, which no one may change."""
+        if not self._is_native(name):
+            return self._others[name]
+        return adopt(allocated(self._machine.fetch(self.address, self._numbers[name])), self._machine)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._others or (isinstance(name, str) and self._is_native(name))
+
+    def _is_native(self, name: str) -> bool:
+        return name in self._numbers and bool(self._words[1 + self._numbers[name]])
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        held = name in self._numbers and self._machine.share(self.address, self._numbers[name])
+        return adopt(held, self._machine).shape if held else self._others[name].shape
+
+    def trim(self, name: str, axis: int, length: int) -> bool:
+        """Keep the front along an axis without a copy, and say whether the variable is the machine's."""
+        if held := name in self._numbers and self._machine.share(self.address, self._numbers[name]):
+            front = allocated(self._machine.trimmed(held, axis, length))
+            self._machine.assign(self.address, self._numbers[name], front)
+        return bool(held)
 
     def __setitem__(self, name: str, value: Array) -> None:
         self._drop(name)
@@ -34,14 +53,12 @@ class State(MutableMapping[str, Array]):
         self._machine.assign(self.address, self._numbers[name], twin)
 
     def __delitem__(self, name: str) -> None:
-        if name not in list(self):
+        if name not in self:
             raise KeyError(name)
         self._drop(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(
-            [*(name for name, number in self._numbers.items() if self._words[1 + number]), *self._others]
-        )
+        return iter([*filter(self._is_native, self._numbers), *self._others])
 
     def __len__(self) -> int:
         return len(list(iter(self)))
@@ -58,7 +75,12 @@ class State(MutableMapping[str, Array]):
     def copy(self) -> "State":
         """The two share their arrays until one of them changes."""
         twin = State(self._machine, list(self._numbers))
-        twin._others.update(self._others)
-        for number in self._numbers.values():
-            self._machine.assign(twin.address, number, self._machine.fetch(self.address, number))
+        twin.become(self)
         return twin
+
+    __copy__ = copy
+
+    def become(self, other: "State") -> None:
+        self._others = dict(other._others)
+        for number in self._numbers.values():
+            self._machine.assign(self.address, number, self._machine.share(other.address, number))

@@ -108,7 +108,8 @@ def _connect(segments: Sequence[Segment]) -> None:
             if buffer.constant is None and (is_shared or buffer.number is not None):
                 arrays.add(buffer)
     for segment, buffers in zip(segments, used, strict=True):
-        made = {b for launch in segment.launches for b in launch.writes if first[b] is segment}
+        written = (buffer for launch in segment.launches for buffer in launch.writes)
+        made = {buffer for buffer in written if first[buffer] is segment and not buffer.origin}
         segment.outputs = [buffer for buffer in buffers if buffer in arrays and buffer in made]
         segment.inputs = [buffer for buffer in buffers if buffer in arrays and buffer not in made]
         segment.layout = plan_memory(segment.launches, arrays)

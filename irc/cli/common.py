@@ -35,6 +35,13 @@ def new_parser(command: str, description: str | None) -> argparse.ArgumentParser
     add("--from", action="append", default=[], dest="starts", metavar="TENSOR", help="make this an input")
     add("--to", action="append", default=[], dest="ends", metavar="TENSOR", help="make this an output")
     add(
+        "--carry",
+        action="append",
+        default=[],
+        metavar="'OUTPUT=INPUT'",
+        help="keep an output as state that feeds the input; a * in both stands for any text",
+    )
+    add(
         "--plugin", action="append", default=[], metavar="FILE.py", help="load your own ops, rules and passes"
     )
     return parser
@@ -74,6 +81,10 @@ def load_model(path: str, args: argparse.Namespace) -> Function:
                 if shapes.setdefault(name, shape) != shape:
                     raise IrcError(f"--shape gives {name} both {shapes[name]} and {shape}")
             function.reshape(shapes)
+        if args.carry:
+            from irc.passes.carry import carried, parse_carry
+
+            function = carried(function, parse_carry(args.carry))
     return function
 
 

@@ -47,6 +47,18 @@ def carried(function: Function, carry: Mapping[str, str]) -> Function:
     return copy
 
 
+def parse_carry(texts: Sequence[str]) -> dict[str, str]:
+    """From the command line's `OUTPUT=INPUT`s."""
+    carry: dict[str, str] = {}
+    for text in texts:
+        output, _, input = text.partition("=")
+        if not (output and input) or carry.setdefault(output, input) != input:
+            raise IrcError(
+                f"--carry takes one OUTPUT=INPUT for each output, such as 'present.*=past.*', not {text!r}"
+            )
+    return carry
+
+
 def _pairs(function: Function, carry: Mapping[str, str]) -> dict[Parameter, Result]:
     results, taken = (
         {result.name: result for result in function.results},
@@ -177,7 +189,9 @@ def _needs(value: Output, axis: int, size: Dimension) -> bool:
 
 def _sizes(places: Sequence[_Place | int]) -> Output:
     parts = [
-        ops.Constant(np.int64([at])) if isinstance(at, int) else ops.Gather(ops.ShapeOf(at[0]), [at[1]], 0)
+        ops.Constant(np.array([at], np.int64))
+        if isinstance(at, int)
+        else ops.Gather(ops.ShapeOf(at[0]), [at[1]], 0)
         for at in places
     ]
     return ops.Concat(parts, 0).output()

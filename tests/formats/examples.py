@@ -187,6 +187,7 @@ ROWS = [
     ("DequantizeLinear", fed([1, 200], np.uint8), f(0.5), np.uint8(100)),
     ("RotaryEmbedding", IMAGE, w(6, 2), w(6, 2), {"interleaved": True}),
     ("UpdateCache", x(2, 1, 3, 2), x(2, 1, 1, 2), fed([3, 1]), 4),
+    ("ExpectSizes", x(2, 3), [3], {"axes": (1,)}),
     ("DynamicQuantizeLinear", IMAGE),
     ("MatMulInteger", fed([[1, 200]], np.uint8), np.array([[3], [-4]], np.int8), np.uint8(7)),
     # Images and signals.

@@ -13,7 +13,7 @@ from irc.backends.cpu.program.sizes import Shape, abbreviated, measure
 from irc.backends.cpu.program.steps import Extend, LoopNest, ReadState, WriteState
 from irc.backends.cpu.program.tensor import Tensor, replaced
 from irc.backends.cpu.program.terms import Number, size_term
-from irc.core.element_type import i64
+from irc.core.element_type import i64, u64
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.symint import INT64_MAX
@@ -54,10 +54,12 @@ def _readers(value: Output, through: tuple[type[Node], ...] = _PASSES_ON) -> Ite
 def _as_append(node: Node) -> _Append | None:
     if type(node) not in (ops.Concat, ops.UpdateCache) or not all(map(_is_spaceable, node.inputs)):
         return None
+    if isinstance(node, ops.UpdateCache) and node.starts.element_type is u64:
+        return None
     axis = node.axis % len(node.output().partial_shape) if isinstance(node, ops.Concat) else _CACHE_AXIS
     old, rows = _origin(node.inputs[0]), None
     if type(picker := old.node) is ops.Gather and axis > 0 and picker.indices.rank == 1:
-        if picker.known_axis(picker.axis, old.rank) != 0 or not picker.indices.element_type.is_signed:
+        if picker.known_axis(picker.axis, old.rank) != 0 or picker.indices.element_type is u64:
             return None
         old, rows = _origin(picker.data), picker.indices
     is_stored = any(type(reader) is ops.Assign for reader in _readers(node.output()))
@@ -99,7 +101,7 @@ def _read(driver: Driver, node: ops.ReadValue) -> bool:
     if zeros is None:
         inputs = [driver.array(ops.Constant(node.zeros()).output() if node.initial is None else node.initial)]
     appends = filter(None, map(_as_append, _readers(value, (*_PASSES_ON, ops.Gather))))
-    axis = next((append.axis for append in appends if value.constant is None), None)
+    axis = next((append.axis for append in appends), None)
     [array] = driver.arriving([value], [f"the variable {node.variable_id}"])
     driver.add(ReadState(inputs, [array], node.variable_id, zeros, axis))
     if axis is not None:

@@ -53,7 +53,7 @@ class Compiler:
         if (largest := max(_weights(function), key=np.size, default=None)) is not None:
             release_pages(largest)  # Folding has touched them.
         self._advance("lowering")
-        return lower(graph), function
+        return lower(graph, self.options), function
 
     def assemblies(
         self, variants: Sequence[Variant], targets: Sequence[Target]

@@ -35,6 +35,8 @@ class CpuExecutable(NativeModel):
 
     `precision="bf16"` rounds the operands of products with weights, where the processor has bf16.
     `winograd=False` keeps 3x3 convolutions direct. `level` is the optimizer's.
+    `round_activations` says whether products with quantized weights round their other operand to 8 bits;
+    by default the model's file does.
     """
 
     def __init__(
@@ -44,9 +46,11 @@ class CpuExecutable(NativeModel):
         precision: Literal["f32", "bf16"] = "f32",
         winograd: bool = True,
         level: int = 2,
+        round_activations: bool | None = None,
         **others: Any,
     ) -> None:
-        self._options, count = checked_options(precision, winograd, level, **others), checked_threads(threads)
+        self._options = checked_options(precision, winograd, level, round_activations, **others)
+        count = checked_threads(threads)
         self._source, self._asked_threads, self._target = function.clone(), threads, host()
         self._fingerprint, interface = fingerprint(function), interface_of(self._source)
         self._blobs: dict[str, memoryview] = {}

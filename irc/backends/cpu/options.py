@@ -16,16 +16,26 @@ class Options(NamedTuple):
     precision: str = "f32"
     winograd: bool = True
     level: int = 2
+    round_activations: bool | None = None
 
 
-def checked_options(precision: str = "f32", winograd: bool = True, level: int = 2, **unknown: Any) -> Options:
+def checked_options(
+    precision: str = "f32",
+    winograd: bool = True,
+    level: int = 2,
+    round_activations: bool | None = None,
+    **unknown: Any,
+) -> Options:
     if unknown:
         raise unknown_name("option", next(iter(unknown)), ["threads", "carry", *Options._fields])
     if precision not in _PRECISIONS:
         raise unknown_name("precision", str(precision), _PRECISIONS)
     if level not in (0, 1, 2):
         raise IrcError(f"level must be the number 0, 1 or 2, not {level!r}")
-    return Options(precision, bool(winograd), int(level))
+    if round_activations not in (None, True, False):
+        raise IrcError(f"round_activations must be None, True or False, not {round_activations!r}")
+    rounds = None if round_activations is None else bool(round_activations)
+    return Options(precision, bool(winograd), int(level), rounds)
 
 
 def checked_threads(threads: Any) -> int:

@@ -50,15 +50,19 @@ class Codes:
         steps = tuple(stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True))
         return self.stored.ctypes.data, self.kind, self.per_item, self.high_first, self.shape, steps
 
+    def items(self) -> Array:
+        """The codes as a view, where each has an item of its own."""
+        steps = [stride * self.stored.itemsize for stride in self.strides]
+        unsigned = self.stored.view(f"u{self.stored.itemsize}")
+        return as_strided(unsigned, self.shape, steps, writeable=False).view(self.stored.dtype)
+
     def rows(self, start: int, stop: int) -> Array:
         """A range of the first axis. Codes of under 16 bits come as i8 if signed integers, else as u8."""
         bits = self.kind.bitwidth
         if self.per_item > 1:
             found = self._unpacked(start, stop)
         else:
-            items = self.stored.view(f"u{self.stored.itemsize}")
-            steps = [stride * items.itemsize for stride in self.strides]
-            found = as_strided(items, self.shape, steps, writeable=False)[start:stop]
+            found = self.items().view(f"u{self.stored.itemsize}")[start:stop]
         if bits > 8:
             return found.view(self.kind.dtype)
         if self.kind.kind == "signed":

@@ -6,8 +6,7 @@ from enum import IntEnum
 from typing import cast
 
 from irc.backends.cpu import codegen
-from irc.backends.cpu.codegen import Builder, Type, Value, vector_math
-from irc.backends.cpu.loops import halves
+from irc.backends.cpu.codegen import Builder, Type, Value, halves, vector_math
 from irc.backends.cpu.loops.code import Instruction
 from irc.backends.cpu.program.terms import DIVISIONS, LIBRARY_CALLS, POLYNOMIALS, Op
 from irc.core.element_type import ElementType, bf16, boolean, f16

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from irc.backends.cpu.lowering.control import ARRAY_RULES, fall_back
 from irc.backends.cpu.lowering.lowerer import RULES, Declined, Lowerer, Unit, is_light
+from irc.backends.cpu.options import Options
 from irc.backends.cpu.program.buffers import Buffer
 from irc.backends.cpu.program.sizes import Size, measure
 from irc.backends.cpu.program.steps import Check, Label, Program
@@ -13,7 +14,7 @@ from irc.backends.cpu.program.terms import (
     Op,
     loads_in,
 )
-from irc.core.element_type import f64
+from irc.core.element_type import ElementType, f64
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.core.graph import post_order
@@ -21,7 +22,6 @@ from irc.core.legalize import respelled
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.terminals import Constant, Parameter, Result
-from irc.ops import MatMul
 
 _HEAVIEST_TERM = 96
 _MOST_LABELS = 32
@@ -88,10 +88,12 @@ class Driver(Lowerer):
         own = outer[-1] if node.function is None else Label.of(node)
         self.labels = (*tuple(dict.fromkeys(earlier))[-_MOST_LABELS:], own)
         is_done = node.is_pure and all(v in self.tensors or self.is_known(v) for v in node.outputs)
-        if not (is_done and node.outputs):
+        is_fixed = node.can_precompute and all(v.constant is not None or v in self.fixed for v in node.inputs)
+        if is_fixed and not is_done and self._is_deferred(node):
+            self.deferred.update(node.outputs)
+        elif not (is_done and node.outputs):
             self._compute(node)
         self._check_sizes(node)
-        is_fixed = self._is_fixed(node)
         for output in node.outputs:
             if is_fixed:
                 self.fixed.add(output)
@@ -103,23 +105,12 @@ class Driver(Lowerer):
                     self.fused[tensor] = self.labels
         self.labels = outer
 
-    def _is_fixed(self, node: Node) -> bool:
-        """May kernels take the results as weights? Quantized matrices stay so: as f32 they are too large."""
-        if not all(v.constant is not None or v in self.fixed for v in node.inputs) or not node.can_precompute:
-            return False
-        return node.is_foldable_now() or not any(map(self._is_multiplied, node.outputs))
-
-    def _is_multiplied(self, value: Output) -> bool:
-        """Does a MatMul read the value, or what ops on it and on other weights make of it?"""
-        pending, seen = [value], {value}
-        while pending:
-            for user in self.users.get(pending.pop(), ()):
-                if isinstance(user, MatMul):
-                    return True
-                if all(v in seen or v.constant is not None or v in self.fixed for v in user.inputs):
-                    pending += [output for output in user.outputs if output not in seen]
-                    seen.update(user.outputs)
-        return False
+    def _is_deferred(self, node: Node) -> bool:
+        """For a fixed node: does it decode, or build on, what loops cannot read?"""
+        types = [value.element_type for value in (*node.inputs, *node.outputs)]
+        is_narrow = any(type.bitwidth < (16 if type.is_float else 8) for type in types if _is_number(type))
+        is_static = all(value.partial_shape.is_static for value in node.outputs)
+        return is_static and (is_narrow or not self.deferred.isdisjoint(node.inputs))
 
     def _work_in(self, value: Output) -> tuple[Label, ...]:
         return self.fused.get(self.tensors[value], ()) if value in self.tensors else ()
@@ -209,6 +200,10 @@ class Driver(Lowerer):
         return buffers
 
 
+def _is_number(type: ElementType) -> bool:
+    return type.is_float or type.is_integer
+
+
 def _is_native(value: Output) -> bool:
     type = value.element_type
     has_type = (type.is_integral and type.bitwidth >= 8) or (type.is_float and type.bitwidth >= 16)
@@ -225,9 +220,9 @@ def _is_free(tensor: Tensor) -> bool:
     return is_widened or (is_light(tensor.term) and not loads_in([tensor.term]))
 
 
-def lower(function: Function) -> Program:
+def lower(function: Function, options: Options) -> Program:
     """The steps of a Function. They take no array for an input with a default, which nothing may read."""
-    driver = Driver(Unit(), {})
+    driver = Driver(Unit(options), {})
     program = driver.program(function, [p for p in function.parameters if p.default is None])
     program.results = driver.results(function.results)
     return program

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from irc import ops
+from irc.backends.cpu.lowering.coded import embedding, looked_up
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
 from irc.backends.cpu.program.sizes import Shape, Size
 from irc.backends.cpu.program.steps import LoopNest
@@ -64,7 +65,11 @@ def _checked(picks: Tensor, size: Size) -> Term:
 
 @lowers(ops.Gather)
 def gather(lower: Lowerer, node: ops.Gather) -> Tensor:
-    data, picks = source(lower, node.data), lower.tensor(node.indices)
+    picks = lower.tensor(node.indices)
+    picks_rows = node.data.rank == 2 and node.known_axis(node.axis, 2) == node.batch_rank == 0
+    if picks_rows and (table := embedding(lower, node.data)):
+        return looked_up(lower, table, picks.holding(_checked(picks, table.matrix.columns)))
+    data = source(lower, node.data)
     axis, batch = needed(node.known_axis(node.axis, data.rank), "the axis is"), node.batch_rank
     for own, other in zip(data.shape[:batch], picks.shape, strict=False):
         lower.same(own, other, "batch sizes")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from attrs import Factory, define
 
+from irc.backends.cpu.options import Options
 from irc.backends.cpu.program.buffers import Buffer
 from irc.backends.cpu.program.sizes import (
     Shape,
@@ -87,6 +88,7 @@ def is_light(term: Term) -> bool:
 class Unit:
     """What a Function and its bodies share."""
 
+    options: Options
     sources: Iterator[int] = Factory(itertools.count)
     """Numbers for the sources of measures."""
     constants: dict[int, tuple[Array, Buffer]] = Factory(dict)
@@ -109,16 +111,23 @@ class Lowerer:
         """The results of decompositions, whose users are not in `users`."""
         self.fixed: set[Output] = set()
         """Values that depend on constants alone but were not folded, such as dequantized weights."""
+        self.deferred: set[Output] = set()
+        """Fixed values that loops cannot compute, as from 4-bit codes. They are expanded only on demand."""
         self._sizes: dict[SymInt, Size] = {}
         self._read: dict[Term, list[Size]] = {}
         self._checked: set[Hashable] = set()
-        self._copies: dict[Hashable, Tensor] = {}
-        self._broadcasts: dict[Hashable, Tensor] = {}
+        self._made: dict[Hashable, Tensor] = {}
         self._owned: set[Buffer] = set()
 
     def add(self, step: Step) -> None:
         step.labels = self.labels
         self.steps.append(step)
+
+    def once(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        """For work that several nodes may ask for."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     # Sizes.
 
@@ -215,8 +224,8 @@ class Lowerer:
     def tensor(self, value: Output) -> Tensor:
         """A value in its working type."""
         if value not in self.tensors:
-            if value.constant is not None:
-                self.tensors[value] = self.literal(value.constant, is_inner=value.node.function is None)
+            if (constant := self._constant(value)) is not None:
+                self.tensors[value] = self.literal(constant, is_inner=value.node.function is None)
             elif self.is_known(value):
                 self.tensors[value] = self._from_sizes(value)
             else:
@@ -254,6 +263,9 @@ class Lowerer:
             return evaluate_outputs([value], known)[0]
         return value.constant
 
+    def _constant(self, value: Output) -> Array | None:
+        return self.weights(value) if value in self.deferred else value.constant
+
     def _from_sizes(self, value: Output) -> Tensor:
         shape = self.shape(value)
         items = [value.bounds()] if value.tracked is None else list(value.tracked.flat)
@@ -270,9 +282,7 @@ class Lowerer:
     def broadcast(self, tensor: Tensor, shape: Shape) -> Tensor:
         if tensor.shape == shape:
             return tensor
-        if (tensor, shape) not in self._broadcasts:
-            self._broadcasts[tensor, shape] = self._stretched(tensor, shape)
-        return self._broadcasts[tensor, shape]
+        return self.once(("broadcast", tensor, shape), lambda: self._stretched(tensor, shape))
 
     def _stretched(self, tensor: Tensor, shape: Shape) -> Tensor:
         if not is_light(tensor.term) and tensor.with_rank(len(shape)).shape.count(1) > shape.count(1):
@@ -317,10 +327,8 @@ class Lowerer:
         natural = tensor.natural_order()
         if accepts is None or accepts(Tensor.dense(Buffer(tensor.type, ()), tensor.shape, natural)):
             order = natural
-        key = tensor, dense_strides(tensor.shape, order)
-        if key not in self._copies:
-            self._copies[key] = self._copy(tensor, order)
-        return self._copies[key]
+        key = "copy", tensor, dense_strides(tensor.shape, order)
+        return self.once(key, lambda: self._copy(tensor, order))
 
     def _copy(self, tensor: Tensor, order: Order | None = None) -> Tensor:
         """Store a tensor. If it is an earlier node's result, that node's work is then done."""
@@ -333,7 +341,7 @@ class Lowerer:
     def array(self, value: Output) -> Buffer:
         """A value as a whole array, in its own type."""
         if value not in self.arrays:
-            if (constant := value.constant) is not None:
+            if (constant := self._constant(value)) is not None:
                 self.arrays[value] = Buffer(value.element_type, constant.shape, constant)
             else:
                 tensor = self.tensor(value)

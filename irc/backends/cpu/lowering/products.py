@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from irc import ops
+from irc.backends.cpu.lowering.coded import coded, multiplied
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers
 from irc.backends.cpu.program.buffers import Matrix
 from irc.backends.cpu.program.operations import Multiply, MultiplyBatches
@@ -82,12 +83,16 @@ def swapped(tensor: Tensor) -> Tensor:
 @lowers(ops.MatMul)
 def matmul(lower: Lowerer, node: ops.MatMul) -> Tensor:
     a, shape = _as_matrices(floats(lower, node.a), node.transpose_a, [None, 0]), lower.shape(node.output())
-    weights = weight_matrix(lower, node.b, transposed=node.transpose_b)
-    if weights is None or len(weights) > LONGEST_NARROW_PRODUCT:
+    right = coded(lower, node.b, has_rows_of_depth=node.transpose_b)
+    weights = None if right else weight_matrix(lower, node.b, transposed=node.transpose_b)
+    sizes = right.matrix[1:3] if right else None if weights is None else weights.shape
+    if sizes is None or sizes[0] > LONGEST_NARROW_PRODUCT:
         return _batched(lower, a, _as_matrices(floats(lower, node.b), node.transpose_b, [0, None]), node)
-    (depth, columns), rows = weights.shape, product(a.shape[:-1])
+    (depth, columns), rows = sizes, product(a.shape[:-1])
     lower.same(a.shape[-1], depth, "contracted dimensions")
     lower.same(rows * columns, product(shape))
+    if right:
+        return multiplied(lower, matrix(lower, a), rows, right, shape)
     source, result = matrix(lower, a), lower.allocate(f32, shape)
     bias = take_bias(lower, node, result, -1) if node.b.rank != 1 else None
     target, flops = Matrix(result.start, columns), rows * (2 * depth * columns)

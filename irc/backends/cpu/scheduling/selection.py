@@ -6,11 +6,12 @@ from typing import Any
 from attrs import astuple, frozen
 
 from irc.backends.cpu import kernels
+from irc.backends.cpu.kernels.coded import CodedGemm, CodedLookup, RowRounding
 from irc.backends.cpu.loops.code import Argument, Instruction
 from irc.backends.cpu.loops.kernel import LoopKernel
 from irc.backends.cpu.loops.nest import loop_nest
 from irc.backends.cpu.options import Options
-from irc.backends.cpu.program import operations
+from irc.backends.cpu.program import coding, operations
 from irc.backends.cpu.program.buffers import Address, Buffer, Packing
 from irc.backends.cpu.program.operations import Operation
 from irc.backends.cpu.program.sizes import Size, nominal, product
@@ -26,6 +27,7 @@ _PLAIN_KERNELS: dict[type[Operation], Any] = {
     operations.Pool: kernels.Pooling,
     operations.Attend: kernels.Attention,
     operations.Recur: kernels.Recurrence,
+    coding.LookUpCoded: CodedLookup,
 }
 """Those that take the target, and then the fields of their operation."""
 
@@ -63,11 +65,16 @@ class Selector:
                 )
             case operations.ConvolveTransposed(channels, outputs, window, groups):
                 return kernels.TransposedConvolution(target, channels, outputs, window, groups, epilogue)
+            case coding.MultiplyCoded(matrix, is_rounded):
+                return CodedGemm(target, matrix, is_rounded, epilogue)
+            case coding.RoundRows():
+                return RowRounding(target, operation)
         return _PLAIN_KERNELS[type(operation)](target, *astuple(operation, recurse=False))
 
     def _packed(self, operation: Operation, weights: tuple[Array | None, ...]) -> Address:
         """The layout does not depend on the epilogue, so variants of a program can share it."""
-        packer = self._kernel(operation)
+        kernel = self._kernel(operation)
+        packer = getattr(kernel, "packer", kernel)
         return Address(Buffer(u8, (packer.packed_bytes,), Packing(packer, weights)))
 
     def _producer(self, step: Producer) -> Launch:

@@ -1,6 +1,7 @@
 """Conversions between f32 and the two 16-bit floats, which generated code holds as their bits."""
 
-from irc.backends.cpu.codegen import Value, f16, f32, u16, u32
+from irc.backends.cpu.codegen.types import f16, f32, u16, u32
+from irc.backends.cpu.codegen.values import Value
 
 _F32_INFINITY = 0x7F800000
 

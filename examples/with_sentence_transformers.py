@@ -17,7 +17,7 @@ onnxruntime.InferenceSession = irc.InferenceSession
 onnxruntime.IOBinding = irc.InferenceSession.io_binding
 
 QUESTION = "How can I make my neural network run faster?"
-ANSWERS = ["Knead the dough for ten minutes.", "Quantize the model's weights.", "The train leaves at noon."]
+ANSWERS = ["The soup needs more salt.", "Quantized networks are quicker.", "The museum opens at noon."]
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 from irc import backends, formats
 from irc._session.binding import IOBinding, Value
 from irc._session.description import ModelMetadata, NodeArg, metadata, node_arg
+from irc._system.callers import warn_caller
 from irc._system.mapping import mapped
 from irc.backends import Outputs
 from irc.core.element_type import Array
@@ -141,7 +141,7 @@ class InferenceSession:
         expect(providers, list | tuple | None, "providers", "a list of names")
         names = [entry[0] if isinstance(entry, tuple) else entry for entry in providers or ()]
         if others := [str(name) for name in names if name not in _QUIETLY_REPLACED]:
-            warnings.warn(f"irc has no {', '.join(others)}; the model runs on the CPU", stacklevel=2)
+            warn_caller(f"irc has no {', '.join(others)}; the model runs on the CPU")
 
     def disable_fallback(self) -> None:
         """There is no other provider to fall back on."""

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -46,6 +47,8 @@ def _compile(args: argparse.Namespace) -> int:
             Manager(pipeline(extra=plugins)).run(function)
         compiler = Compiler(function, checked_options(args.precision))
     save(compiler, args.output, args.target)
+    if compiler.slowness:
+        warnings.warn(compiler.slowness, RuntimeWarning, stacklevel=1)
     if not args.quiet:
         note("wrote " + ", ".join(f"{path} ({path.stat().st_size / 1e6:.1f} MB)" for path in reversed(files)))
     return 0

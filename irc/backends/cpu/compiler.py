@@ -19,6 +19,7 @@ from irc.backends.cpu.program.buffers import Packing
 from irc.backends.cpu.program.steps import Program
 from irc.backends.cpu.runtime.image import Code, Entry, Image
 from irc.backends.cpu.scheduling import schedule
+from irc.backends.cpu.scheduling.slowness import slowness
 from irc.backends.cpu.target import Target
 from irc.backends.cpu.variants import Variant
 from irc.backends.cpu.weights import WeightStore
@@ -41,6 +42,8 @@ class Compiler:
         refuse_missing_ops(source)
         self.source, self.options, self.interface = source, options, interface_of(source)
         self.weights = WeightStore(packed or {})
+        self.slowness = ""
+        """The warning that is due for what has been scheduled, if any."""
         self._advance: Callable[[str], None] = lambda stage: None
 
     def lowered(self, variant: Variant) -> tuple[Program, Function] | None:
@@ -64,6 +67,7 @@ class Compiler:
             for target in targets:
                 self._advance("scheduling")
                 scheduled = schedule(program, target, self.options)
+                self.slowness = self.slowness or slowness(scheduled)
                 found.append(
                     (
                         target,
@@ -134,7 +138,7 @@ class Compiler:
                 exports={name: code.exports[d.name] for name, d in exports.items()}
             )
         blobs = {name: self.weights.blobs[name] for own in names for name in own}
-        return Image(self.interface, machines, entries, blobs)
+        return Image(self.interface, machines, entries, blobs, self.slowness)
 
 
 def _folded_bytes(assemblies: Sequence[Assembly], source: Function) -> int:

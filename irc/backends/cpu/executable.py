@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from irc._system.callers import warn_caller
 from irc._system.forks import holding_off_forks
 from irc._system.mapping import mapped
 from irc.backends.cpu import cache
@@ -54,6 +55,7 @@ class CpuExecutable(NativeModel):
         self._source, self._asked_threads, self._target = function.clone(), threads, host()
         self._fingerprint, interface = fingerprint(function), interface_of(self._source)
         self._blobs: dict[str, memoryview] = {}
+        self._has_warned = False
         self._variants: dict[Variant, list[LoadedEntry]] = {}
         image = self._image(Variant())
         super().__init__(interface, image.machines[self._target.baseline], count)
@@ -118,6 +120,9 @@ class CpuExecutable(NativeModel):
 
     def _add(self, variant: Variant, image: Image) -> list[LoadedEntry]:
         """The usual variant stays. Of the others the oldest gives way, with the weights that only it has."""
+        if image.slowness and not self._has_warned:
+            self._has_warned = True
+            warn_caller(image.slowness, RuntimeWarning)
         image = image._replace(
             weights={name: self._blobs.get(name, blob) for name, blob in image.weights.items()}
         )

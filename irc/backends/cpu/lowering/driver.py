@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from irc.backends.cpu.lowering import reasons
 from irc.backends.cpu.lowering.control import ARRAY_RULES, fall_back
 from irc.backends.cpu.lowering.lowerer import RULES, Declined, Lowerer, Unit, is_light
 from irc.backends.cpu.options import Options
@@ -28,6 +29,9 @@ _MOST_LABELS = 32
 
 
 class Driver(Lowerer):
+    cause = ""
+    """While a node's parts are lowered: why its own rule declined, if it has one."""
+
     def program(self, function: Function, parameters: Sequence[Parameter]) -> Program:
         """Lower a Function. Its caller supplies arrays for `parameters`; any others are bound already."""
         values = [parameter.output() for parameter in parameters]
@@ -122,16 +126,17 @@ class Driver(Lowerer):
             return self._by_rule(node)
         except Declined as declined:
             reason = str(declined)
-        if node.is_pure and all(value.rank is not None for value in node.inputs) and self._by_parts(node):
-            return None
-        return fall_back(self, node, reason, node.outputs)
+        outer, self.cause = self.cause, reasons.for_parts(self.cause, reason)
+        is_apart = node.is_pure and all(v.rank is not None for v in node.inputs) and self._by_parts(node)
+        self.cause = outer
+        return None if is_apart else fall_back(self, node, reasons.in_full(node, reason, outer), node.outputs)
 
     def _by_rule(self, node: Node) -> None:
         rule = RULES.get(type(node))
         if rule is None:
-            raise Declined("it has no native kernel")
+            raise Declined(reasons.NO_RULE)
         if not all(map(_is_native, (*node.inputs, *node.outputs))):
-            raise Declined("a tensor is empty, of unknown rank or of a rare type")
+            raise Declined(reasons.obstacle(node, _is_native))
         if not (rule.derives_sizes or self.is_settled(node)):
             raise Declined("a size depends on data")
         made = rule.lower(self, node)

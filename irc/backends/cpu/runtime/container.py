@@ -42,6 +42,7 @@ class Encoded:
             "machines": [[*target, self._code(code)] for target, code in image.machines.items()],
             "entries": list(map(self._entry, image.entries)),
             "weights": {name: self._blob(content) for name, content in image.weights.items()},
+            "slowness": image.slowness,
         }
         self._manifest = json.dumps(manifest, separators=(",", ":")).encode()
         self.size = _HEADER.size + sum(map(len, self._parts()))
@@ -128,6 +129,7 @@ def decoded(content: memoryview) -> Image:
         {Target(processor, system): code(record) for processor, system, record in manifest["machines"]},
         list(map(entry, manifest["entries"])),
         {name: blob(place) for name, place in manifest["weights"].items()},
+        manifest.get("slowness", ""),
     )
 
 

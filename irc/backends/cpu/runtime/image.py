@@ -55,3 +55,5 @@ class Image(NamedTuple):
     entries: Sequence[Entry]
     """A call goes to the first one for the chosen target that takes its feed."""
     weights: Mapping[str, memoryview]
+    slowness: str = ""
+    """The warning about numpy kernels, so that a program from the cache gives it too."""

@@ -157,8 +157,6 @@ class _States:
 
     def _axis(self, parameter: Parameter, axis: int, later: Dimension, group: Hashable) -> _Axis:
         size = parameter.output().partial_shape[axis]
-        if later.is_static or later in self._fed:
-            size = later if _needs(parameter.output(), axis, later) else size
         if size.is_static:
             return _Axis(size, int(size))
         if size in self._fed and (size == later or group == size):
@@ -177,14 +175,6 @@ class _States:
 
     def _is_known(self, size: Dimension) -> bool:
         return size.expression is not None and size.symbols <= self._symbols
-
-
-def _needs(value: Output, axis: int, size: Dimension) -> bool:
-    """Does the model run only if the value has this size? Unlike an If, a Call always runs its body."""
-    inner = (
-        use.node.body.parameters[use.index].output() for use in value.uses if isinstance(use.node, ops.Call)
-    )
-    return value.partial_shape[axis] == size or any(_needs(port, axis, size) for port in inner)
 
 
 def _sizes(places: Sequence[_Place | int]) -> Output:

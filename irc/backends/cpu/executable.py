@@ -101,7 +101,7 @@ class CpuExecutable(NativeModel):
     def _compiler(self) -> Compiler:
         from irc.backends.cpu.compiler import Compiler
 
-        return Compiler(self._source, self._options, self._blobs)
+        return Compiler(self._source, self._options, dict(self._blobs))
 
     @holding_off_forks()
     def _image(self, variant: Variant) -> Image:
@@ -119,7 +119,10 @@ class CpuExecutable(NativeModel):
         return image
 
     def _add(self, variant: Variant, image: Image) -> list[LoadedEntry]:
-        """The usual variant stays. Of the others the oldest gives way, with the weights that only it has."""
+        """The usual variant stays. Of the others the oldest gives way, with the weights that only it has.
+
+        Forks share the three collections, so they are changed in place.
+        """
         if image.slowness and not self._has_warned:
             self._has_warned = True
             warn_caller(image.slowness, RuntimeWarning)
@@ -127,8 +130,12 @@ class CpuExecutable(NativeModel):
             weights={name: self._blobs.get(name, blob) for name, blob in image.weights.items()}
         )
         entries = [LoadedEntry(entry, image, self._machine, self._threads) for entry in image.entries]
-        kept = list(self._variants.items())
-        self._variants = dict([*kept[:1], *kept[1:][2 - _MOST_VARIANTS :], (variant, entries)])
-        self._entries = [entry for own in self._variants.values() for entry in own]
-        self._blobs = {name: blob for entry in self._entries for name, blob in entry.blobs.items()}
+        for oldest in list(self._variants)[1:][: 2 - _MOST_VARIANTS]:
+            self._variants.pop(oldest, None)
+        self._variants[variant] = entries
+        self._entries[:] = [entry for own in list(self._variants.values()) for entry in own]
+        needed = {name: blob for entry in self._entries for name, blob in entry.blobs.items()}
+        self._blobs.update(needed)
+        for name in set(self._blobs) - set(needed):
+            self._blobs.pop(name, None)
         return entries

@@ -2,6 +2,7 @@
  *
  * Inputs:$inputs
  * Outputs:$outputs
+ * Variables:$variables
  */
 #ifndef IRC_${NET}_H
 #define IRC_${NET}_H
@@ -32,6 +33,7 @@ typedef struct {
 
 #define ${NET}_INPUTS $input_count
 #define ${NET}_OUTPUTS $output_count
+#define ${NET}_VARIABLES $variable_count
 
 /* One call at a time. Handles are independent, and share the pages of their weights. */
 typedef struct ${net}_model ${net}_model;
@@ -47,6 +49,17 @@ const char *${net}_error(${net}_model *);
 
 /* Forget the state that calls have left. */
 void ${net}_reset(${net}_model *);
+
+/* Each of these three gives 0 on success. */
+
+/* Keep the first `length` items of each variable that calls append to. */
+int ${net}_trim(${net}_model *, int64_t length);
+
+/* Fills in `value`, which is read-only and stays valid until the handle's next ${net}_get_state. */
+int ${net}_get_state(${net}_model *, int variable, DLTensor *value);
+
+/* Copies `value`. Its type and rank are checked here, and its sizes by the next run. */
+int ${net}_set_state(${net}_model *, int variable, const DLTensor *value);
 
 void ${net}_close(${net}_model *);
 

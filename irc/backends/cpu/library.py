@@ -122,7 +122,7 @@ def _header(prefix: str, interface: Interface) -> str:
 
     inputs = [port for at, port in enumerate(interface.inputs) if at not in interface.defaults]
     template = Template(resources.files(__package__).joinpath("library.h").read_text("ascii"))
-    counts = {"input_count": len(inputs), "output_count": len(interface.outputs)}
-    return template.substitute(
-        counts, net=prefix, NET=prefix.upper(), inputs=listed(inputs), outputs=listed(interface.outputs)
-    )
+    sides = {"input": inputs, "output": interface.outputs, "variable": [v.port for v in interface.variables]}
+    counts = {f"{side}_count": len(ports) for side, ports in sides.items()}
+    lists = {f"{side}s": listed(ports) for side, ports in sides.items()}
+    return template.substitute(counts | lists, net=prefix, NET=prefix.upper())

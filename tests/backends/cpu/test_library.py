@@ -101,10 +101,53 @@ def test_bad_tensors_are_errors_and_state_lasts_until_a_reset(folder):
         assert "is not a dense tensor" in run(**changes)
     assert library.net_run(model, None, outputs) and library.net_run(None, None, None)
     assert run(strides=sizes(16, 1), data=x.ctypes.data - 8, byte_offset=8) == pytest.approx(2 * once)
+    assert library.net_trim(model, 0) and b"do not append" in library.net_error(model)
     library.net_reset(model)
     assert run() == pytest.approx(once)
     library.net_close(model)
     library.net_close(None)
+
+
+@needs_cc
+def test_a_carried_state_is_read_set_and_trimmed(tmp_path):
+    past, x = (ops.Parameter(irc.f32, f"[2, {name}]", name=name) for name in ("past", "x"))
+    both = ops.Concat([past, x], 1)
+    function = irc.Function({"y": ops.ReduceSum(both, [0, 1]), "present": both}, [x, past])
+    irc.compile(function, carry={"present": "past"}).save(tmp_path / "talk.so")
+    assert "Variables:\n *   0: past (f32[2, ?])" in (tmp_path / "talk.h").read_text()
+    library, found, data = ctypes.CDLL(str(tmp_path / "talk.so")), DLTensor(), weights(2, 3)
+    library.talk_open.restype, library.talk_error.restype = ctypes.c_void_p, ctypes.c_char_p
+    model, other = (ctypes.c_void_p(library.talk_open(bytes(tmp_path / "talk.weights"), 1)) for _ in "ab")
+
+    def call(name, *arguments, on=model):
+        failed = getattr(library, f"talk_{name}")(on, *arguments)
+        return library.talk_error(on).decode() if failed else ""
+
+    def tensor(*shape, bits=32):
+        return ctypes.byref(DLTensor(data.ctypes.data, 1, 0, len(shape), 2, bits, 1, sizes(*shape)))
+
+    def held(on):
+        assert not call("get_state", 0, ctypes.byref(found), on=on)
+        return np.ctypeslib.as_array(ctypes.cast(found.data, ctypes.POINTER(ctypes.c_float)), found.shape[:2])
+
+    assert "no value yet" in call("get_state", 0, ctypes.byref(found))
+    for _ in range(2):
+        assert not call("run", tensor(2, 3), ctypes.byref(found))
+    assert "shorter" in call("trim", ctypes.c_int64(7)) and "at least 0" in call("trim", ctypes.c_int64(-1))
+    assert not call("trim", ctypes.c_int64(4))
+    np.testing.assert_array_equal(held(model), kept := np.hstack([data, data[:, :1]]))
+    assert not call("set_state", 0, ctypes.byref(found), on=other)
+    assert not call("run", tensor(2, 3), ctypes.byref(found), on=other)
+    np.testing.assert_array_equal(held(other), np.hstack([kept, data]))
+    assert "another type" in call("set_state", 0, tensor(2, 3, bits=16))
+    assert "another rank" in call("set_state", 0, tensor(6))
+    assert "not a dense" in call("set_state", 0, tensor(2, -3))
+    assert "no variable" in call("set_state", 1, tensor(2, 3)) and "NULL" in call("get_state", 0, None)
+    np.testing.assert_array_equal(held(model), kept)
+    assert not call("set_state", 0, tensor(3, 2))
+    assert "the variable past has the shape [3, 2]" in call("run", tensor(2, 3), ctypes.byref(found))
+    library.talk_close(model)
+    library.talk_close(other)
 
 
 @pytest.mark.parametrize(

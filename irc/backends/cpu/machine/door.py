@@ -8,11 +8,13 @@ from typing import NamedTuple
 from irc.backends.cpu.codegen import Builder, Definition, Index, Pointer, Target, Value, define, i32, i64
 from irc.backends.cpu.machine import arrays, execution, state, system
 from irc.backends.cpu.machine.assembler import Assembly
+from irc.backends.cpu.machine.layout import Header
 from irc.backends.cpu.machine.pool import close_pool, open_pool
 from irc.backends.cpu.machine.services import NO_MEMORY
 from irc.backends.cpu.options import MAX_THREADS
-from irc.backends.cpu.runtime.tensors import Status, TensorWord
-from irc.backends.executable import Interface
+from irc.backends.cpu.runtime.tensors import Status, TensorWord, type_code
+from irc.backends.executable import Interface, Variable
+from irc.core.element_type import dynamic
 
 _SUMMED_WORDS = 8
 
@@ -35,7 +37,14 @@ class Part(NamedTuple):
 class _Model(IntEnum):
     """A handle's words. Its contexts, last outputs, state, and lists of kernels and weights follow."""
 
-    POOL, WEIGHTS, ERROR, CONTEXTS = range(4)
+    POOL, WEIGHTS, ERROR, SHOWN, CONTEXTS = range(5)
+    """`SHOWN` is the array of the variable that was last read."""
+
+
+class _Facts(IntEnum):
+    """The words that describe a variable. -1 stands for any type or rank, and for no growing axis."""
+
+    TYPE, RANK, AXIS, CHANGES, SIZE = range(5)
 
 
 class Door:
@@ -48,6 +57,7 @@ class Door:
             len(interface.inputs) > len(interface.defaults),
             max(map(len, parts.values())),
         )
+        self._facts = array.array("q", [word for v in interface.variables for word in _facts_of(v)]).tobytes()
         self._outputs = _Model.CONTEXTS + self._variants
         self._state = self._outputs + self._output_count
         self._lists = self._state + 1 + self._variables
@@ -60,6 +70,9 @@ class Door:
             "run": self._defined(self._emit_run, 3),
             "error": self._defined(self._emit_error, 1),
             "reset": self._defined(self._emit_reset, 1),
+            "get_state": self._defined(self._emit_get_state, 3),
+            "set_state": self._defined(self._emit_set_state, 3),
+            "trim": self._defined(self._emit_trim, 2),
             "close": self._defined(lambda b, model: b.call_address(b.function(self._discard), model), 1),
         }
 
@@ -100,12 +113,9 @@ class Door:
         refuse_if(handle.ne(0), f"this processor cannot run code for {', '.join(map(repr, self._parts))}")
 
     def _emit_run(self, b: Builder, handle: Value, inputs: Value, outputs: Value) -> None:
-        with b.when(handle.eq(0)):
-            b.leave(Status.FAILED)
-        model = handle.as_pointer(i64)
-        model[_Model.ERROR] = _text(b, "the inputs or the outputs are NULL")
-        with b.when((inputs.eq(0) & int(self._has_inputs)) | (outputs.eq(0) & int(self._output_count > 0))):
-            b.leave(Status.FAILED)
+        model = _enter(handle)
+        is_missing = (inputs.eq(0) & int(self._has_inputs)) | (outputs.eq(0) & int(self._output_count > 0))
+        _refuse_if(model, is_missing, "the inputs or the outputs are NULL")
         for number in b.range(self._variants):
             context, status = (model + _Model.CONTEXTS)[number], b.variable(b.value(Status.PAUSED))
             with b.repeat(lambda: status.value.eq(Status.PAUSED) & context.ne(0)):  # noqa: B023
@@ -137,11 +147,65 @@ class Door:
         for variable in b.range(handle.eq(0).select(0, self._variables)):
             state.assign(b, handle.as_pointer(i64) + self._state, variable, 0)
 
+    def _emit_get_state(self, b: Builder, handle: Value, number: Value, tensor: Value) -> None:
+        model, variable = self._enter_variable(handle, number, tensor)
+        _refuse_if(model, (model + self._state + 1)[variable].eq(0), "the variable has no value yet")
+        dense = state.fetch(b, model + self._state, variable)
+        _refuse_if(model, dense.eq(0), NO_MEMORY)
+        arrays.release(b, model[_Model.SHOWN])
+        model[_Model.SHOWN] = dense
+        system.copy(b, tensor, dense, 8 * TensorWord.SIZE)
+
+    def _emit_set_state(self, b: Builder, handle: Value, number: Value, tensor: Value) -> None:
+        model, variable = self._enter_variable(handle, number, tensor)
+        facts, given = self._facts_for(variable), tensor.as_pointer(i64)[TensorWord.RANK_AND_TYPE]
+        for word, actual, what in (
+            (_Facts.TYPE, given >> 32, "type"),
+            (_Facts.RANK, given & 0xFFFFFFFF, "rank"),
+        ):
+            _refuse_if(model, facts[word].ne(-1) & facts[word].ne(actual), f"the variable has another {what}")
+        borrowed = arrays.borrow(b, tensor)
+        _refuse_if(model, borrowed.eq(0), "the value is not a dense tensor in this processor's memory")
+        own = arrays.duplicate(b, borrowed, 1)
+        arrays.release(b, borrowed)
+        _refuse_if(model, own.eq(0), NO_MEMORY)
+        state.assign(b, model + self._state, variable, own)
+
+    def _emit_trim(self, b: Builder, handle: Value, length: Value) -> None:
+        model = _enter(handle)
+        held = model + self._state + 1
+        _refuse_if(model, length < 0, "the length to keep must be at least 0")
+        for variable in b.range(self._variables):
+            facts, size = self._facts_for(variable), b.variable(b.value(0))
+            with b.when(facts[_Facts.CHANGES].ne(0)):
+                _refuse_if(model, facts[_Facts.AXIS] < 0, "calls do not append to every variable")
+                with b.when(held[variable].ne(0)):
+                    size.value = (held[variable].as_pointer(i64) + Header.SIZES)[facts[_Facts.AXIS]]
+                _refuse_if(model, size.value < length, "the state is shorter than the length to keep")
+        for variable in b.range(self._variables):
+            axis = self._facts_for(variable)[_Facts.AXIS]
+            with b.when((axis >= 0) & held[variable].ne(0)):
+                front = state.trimmed(b, arrays.retain(held[variable]), axis, length)
+                _refuse_if(model, front.eq(0), NO_MEMORY)
+                state.assign(b, model + self._state, variable, front)
+
+    def _enter_variable(self, handle: Value, number: Value, tensor: Value) -> tuple[Pointer, Value]:
+        model, variable = _enter(handle), number.cast(i32).cast(i64)
+        _refuse_if(
+            model, (variable < 0) | (variable >= self._variables), "there is no variable of that number"
+        )
+        _refuse_if(model, tensor.eq(0), "the tensor is NULL")
+        return model, variable
+
+    def _facts_for(self, variable: Value) -> Pointer:
+        return variable.b.data(self._facts).cast(i64) + variable * _Facts.SIZE
+
     def _emit_close(self, b: Builder, handle: Value) -> None:
         with b.when(handle.eq(0)):
             b.leave()
         model = handle.as_pointer(i64)
         self._emit_reset(b, handle)
+        arrays.release(b, model[_Model.SHOWN])
         for at in b.range(self._output_count):
             arrays.release(b, (model + self._outputs)[at])
         for number in b.range(self._variants):
@@ -152,6 +216,27 @@ class Door:
         with b.when(model[_Model.WEIGHTS].ne(0)):
             system.unmap_file(b, model[_Model.WEIGHTS], self._weights.size)
         system.free(b, model)
+
+
+def _facts_of(variable: Variable) -> tuple[int, ...]:
+    (_, type, shape), axis, changes = variable
+    code, rank = -1 if type is dynamic else type_code(type), -1 if shape is None else len(shape)
+    return code, rank, -1 if axis is None else axis, changes
+
+
+def _enter(handle: Value) -> Pointer:
+    """The start of a function that returns a status."""
+    with handle.b.when(handle.eq(0)):
+        handle.b.leave(Status.FAILED)
+    model = handle.as_pointer(i64)
+    model[_Model.ERROR] = 0
+    return model
+
+
+def _refuse_if(model: Pointer, condition: Value, reason: str) -> None:
+    with model.b.when(condition):
+        model[_Model.ERROR] = _text(model.b, reason)
+        model.b.leave(Status.FAILED)
 
 
 def _opened(part: Part, target: Target, kernels: Pointer, weights: Value, pool: Value) -> Value:

@@ -139,7 +139,25 @@ def test_heads_that_share_keys_are_not_copied():
         shared = ops.Reshape(repeated, [0, 6, -1, 8], True)
         return ops.Transpose(ops.ScaledDotProductAttention(q, shared, shared), [0, 2, 1, 3])
 
-    assert kernels(check(layer, tolerance=2e-5)) == ["Attention"]
+    assert "Loop" not in kernels(check(layer, tolerance=2e-5))
+    decoding = [{"n": 2, "k": k, "m": m} for k, m in [(1, 700), (4, 33), (1, 31), (5, 700), (1, 0)]]
+    assert kernels(check(layer, decoding, tolerance=2e-5)) == ["Attention", "AttentionMerge"]
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+@pytest.mark.parametrize("hidden", [None, -np.inf, np.finfo(np.float32).min])
+def test_keys_outside_every_window_are_not_read(queries, hidden):
+    def attend(q="f32[1, 2, n, 8]", v="f32[1, 2, m, 8]", seen="boolean[n, m]"):
+        return ops.ScaledDotProductAttention(
+            q, v, v, seen if hidden is None else ops.Select(seen, np.float32(0), hidden)
+        )
+
+    function = graph(attend)
+    feed = feed_for(function, {"n": queries, "m": 400})
+    feed["seen"] = np.tri(queries, 400, 200, dtype=bool) & ~np.tri(queries, 400, 150, dtype=bool)
+    [expected] = irc.compile(function, "interpreter")(feed)
+    feed["v"][:, :, :151] = feed["v"][:, :, 200 + queries :] = np.nan
+    np.testing.assert_allclose(irc.compile(function)(feed)[0], expected, atol=1e-4)
 
 
 def test_bf16_stays_within_its_error():

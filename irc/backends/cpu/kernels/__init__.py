@@ -5,7 +5,7 @@ writes its code. `plan` takes the other sizes and strides, counted in elements, 
 a call. `pack` writes weights into `packed_bytes` of zeroed memory.
 """
 
-from irc.backends.cpu.kernels.attention import Attention
+from irc.backends.cpu.kernels.attention import Attention, AttentionMerge
 from irc.backends.cpu.kernels.choice import Convolution, convolution
 from irc.backends.cpu.kernels.epilogue import Epilogue
 from irc.backends.cpu.kernels.gemm import Gemm, IntegerGemm
@@ -17,6 +17,7 @@ from irc.backends.cpu.kernels.transposition import Transposition
 
 __all__ = [
     "Attention",
+    "AttentionMerge",
     "Convolution",
     "Epilogue",
     "Gemm",

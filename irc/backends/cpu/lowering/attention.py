@@ -6,14 +6,19 @@ from typing import Any
 import numpy as np
 
 from irc import ops
-from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
+from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
 from irc.backends.cpu.lowering.products import floats, row_major, stacked, steps_of
-from irc.backends.cpu.program.operations import Attend
-from irc.backends.cpu.program.sizes import Shape, product
-from irc.backends.cpu.program.steps import Invoke
+from irc.backends.cpu.program.operations import PARTIAL_EXTRAS, Attend, MergeParts, Reach
+from irc.backends.cpu.program.sizes import Shape, Size, abbreviated, apply, either, is_less, product
+from irc.backends.cpu.program.steps import Invoke, LoopNest
 from irc.backends.cpu.program.tensor import Tensor
-from irc.core.element_type import boolean, f32
+from irc.backends.cpu.program.terms import Op, position, size_term
+from irc.core.element_type import boolean, f32, i32
 from irc.core.output import Output
+
+_HIDING = 1e30
+"""An additive mask hides the keys for which it is this far below the highest of its row."""
+_PART_KEYS, _LEAST_PARTED_KEYS, _MOST_PARTS, _MOST_PARTED_QUERIES = 128, 32, 32, 4
 
 
 @lowers(ops.ScaledDotProductAttention)
@@ -42,24 +47,56 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
     elif shared[0] and shared[1] and shared[0][1] == shared[1][1]:
         (given[1], group), (given[2], _) = shared[0], shared[1]
         batches[1:] = [(batch[0], given[1].shape[1])] * 2
-    views = {
-        name: stacked(lower, row_major(lower, tensor), sizes)
-        for name, tensor, sizes in zip("qkv", given, batches, strict=True)
-    }
+    views = [stacked(lower, row_major(lower, t), sizes) for t, sizes in zip(given, batches, strict=True)]
     # Heads lie side by side, as the projection that follows wants them.
-    views["out"] = result = lower.allocate(f32, (*views["q"].shape[:3], width), [0, 2, 1, 3])
+    result = lower.allocate(f32, (*views[0].shape[:3], width), [0, 2, 1, 3])
+    views.append(result)
     masked: Any = None
     if node.used_mask is not None:
         mask = lower.tensor(node.used_mask)
         mask = row_major(lower, lower.broadcast(mask, (*mask.shape[:-1], keys)))
-        views["mask"] = stacked(lower, lower.broadcast(mask, (*mask.shape[:-2], queries, keys)), batch)
+        for view in (mask, lower.once(("reach", mask), lambda: _reach(lower, mask))):
+            by_query = lower.broadcast(view, (*view.shape[:-2], queries, view.shape[-1]))
+            views.append(stacked(lower, by_query, batch))
         masked = "boolean" if mask.type is boolean else "additive"
-    operation, rows = Attend(depth, width, masked, node.causal, node.zeroes_nan), product(result.shape[:3])
-    scale_bits, strides = int(np.float32(scale).view(np.int32)), tuple(map(steps_of, views.values()))
-    arguments = *result.shape[:3], keys, scale_bits, strides, group
-    addresses, flops = [view.start for view in views.values()], rows * keys * (2 * (depth + width))
-    lower.add(Invoke(operation, addresses, arguments, [result.buffer], rows, flops))
+    parts, outputs = _key_parts(queries, keys) if group > 1 else 1, [result.buffer]
+    if parts != 1:
+        words = either(is_less(1, parts), parts * (width + PARTIAL_EXTRAS), 0)
+        views.append(lower.allocate(f32, (*result.shape[:3], words)))
+        outputs.append(views[-1].buffer)
+    operation = Attend(depth, width, masked, node.causal, node.zeroes_nan, group, may_part_keys=parts != 1)
+    scale_bits, rows = int(np.float32(scale).view(np.int32)), product(result.shape[:3])
+    arguments = result.shape[:3], keys, scale_bits, parts, tuple(map(steps_of, views))
+    addresses, flops = [view.start for view in views], rows * keys * (2 * (depth + width))
+    lower.add(Invoke(operation, addresses, arguments, outputs, rows, flops))
+    if operation.may_part_keys:
+        lower.add(Invoke(MergeParts(operation), addresses, arguments, outputs[:1], rows * is_less(1, parts)))
     return lower.reshape(result, shape)
+
+
+def _key_parts(queries: Size, keys: Size) -> Size:
+    """Into how many parts tasks cut the keys. It is even, and the same for any number of threads."""
+    pairs = apply("min", (keys + (2 * _PART_KEYS - _LEAST_PARTED_KEYS)) // (2 * _PART_KEYS), _MOST_PARTS // 2)
+    return either(is_less(_MOST_PARTED_QUERIES, queries), 1, abbreviated(apply("max", pairs * 2, 1)))
+
+
+def _reach(lower: Lowerer, mask: Tensor) -> Tensor:
+    """The `Reach` of each row. It comes from the mask's values, so its spelling does not matter."""
+    term, axis = mask.term, mask.rank - 1
+    if mask.type is boolean:
+        is_seen = is_untouched = term
+    else:
+        is_seen, is_untouched = ~(term < term.apply(Op.GREATEST_NUMBER) - _HIDING), term.equals(0)
+    key, keys = position(axis, mask.rank).to(i32), size_term(mask.shape[axis], mask.rank).to(i32)
+    words = {
+        Reach.FIRST: is_seen.where(key, keys).apply(Op.LEAST),
+        Reach.END: is_seen.where(key + 1, 0).apply(Op.GREATEST).apply(Op.AT_LEAST, 0),
+        Reach.UNTOUCHED: (is_seen & is_untouched).to(i32).apply(Op.SUM),
+    }
+    reach = lower.allocate(i32, (*mask.shape[:axis], len(Reach)))
+    stores = [storing(reach.sliced(axis, int(word), 1), value) for word, value in words.items()]
+    lower.add(LoopNest(mask.shape, range(mask.rank), [axis], stores))
+    return reach
 
 
 def _repeated_heads(lower: Lowerer, value: Output, batch: Shape) -> tuple[Tensor, int] | None:

@@ -3,6 +3,7 @@
 Scheduling picks a kernel for each, by the target. The kernels say which addresses and sizes they take.
 """
 
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from attrs import frozen
@@ -86,13 +87,37 @@ class Pool(Operation):
     mode: PoolingMode
 
 
+class Reach(IntEnum):
+    """What is worked out once for each row of an attention mask."""
+
+    FIRST, END = 0, 1
+    """The keys before and after these are hidden."""
+    UNTOUCHED = 2
+    """How many scores it leaves as they are."""
+
+
+PARTIAL_EXTRAS = 2
+"""The numbers that follow the outputs of attention over a part of the keys."""
+
+
 @frozen
 class Attend(Operation):
+    """A boolean mask is true where a key may be seen. With `causal`, query i sees the keys up to i."""
+
     head_size: int
     value_size: int
-    masked: Literal["additive", "boolean"] | None
-    causal: bool
-    zeroes_nan: bool
+    masked: Literal["additive", "boolean"] | None = None
+    causal: bool = False
+    zeroes_nan: bool = False
+    """Whether weights that are NaN count as 0."""
+    group: int = 1
+    """How many neighbouring heads share their keys and values."""
+    may_part_keys: bool = False
+
+
+@frozen
+class MergeParts(Operation):
+    attend: Attend
 
 
 @frozen

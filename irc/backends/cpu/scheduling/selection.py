@@ -25,7 +25,7 @@ from irc.core.element_type import Array, u8
 _PLAIN_KERNELS: dict[type[Operation], Any] = {
     operations.MultiplyBatches: kernels.MatMul,
     operations.Pool: kernels.Pooling,
-    operations.Attend: kernels.Attention,
+    operations.MergeParts: kernels.AttentionMerge,
     operations.Recur: kernels.Recurrence,
     coding.LookUpCoded: CodedLookup,
 }
@@ -67,6 +67,8 @@ class Selector:
                 return kernels.TransposedConvolution(target, channels, outputs, window, groups, epilogue)
             case coding.MultiplyCoded(matrix, is_rounded):
                 return CodedGemm(target, matrix, is_rounded, epilogue)
+            case operations.Attend():
+                return kernels.Attention(target, operation)
             case coding.RoundRows():
                 return RowRounding(target, operation)
         return _PLAIN_KERNELS[type(operation)](target, *astuple(operation, recurse=False))

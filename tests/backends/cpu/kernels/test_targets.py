@@ -5,7 +5,7 @@ import pytest
 from irc.backends.cpu import kernels
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Vnni
 from irc.backends.cpu.kernels.microkernel import Microkernel, Tile
-from irc.backends.cpu.program.operations import Window
+from irc.backends.cpu.program.operations import Attend, Window
 from irc.backends.cpu.target import named_target
 from tests.backends.cpu.kernels.harness import Residual, assembly_of
 
@@ -18,7 +18,7 @@ ARM = named_target("aarch64")
         (kernels.Gemm(ARM, 70, 19, Residual()), "fmla"),
         (kernels.IntegerGemm(ARM, 70, 19), "mla"),
         (kernels.MatMul(ARM, True), "fmla"),
-        (kernels.Attention(ARM, 8, 6, "boolean"), "fmla"),
+        (kernels.Attention(ARM, Attend(8, 6, "boolean")), "fmla"),
         (kernels.convolution(ARM, 3, 16, Window((3, 3), (2, 2))), "fmla"),
         (kernels.convolution(ARM, 16, 16, Window((3, 3))), "fmla"),
         (kernels.convolution(ARM, 8, 8, Window((3, 3)), 8), "fmla"),

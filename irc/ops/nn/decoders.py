@@ -10,7 +10,19 @@ from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.symint import INT64_MAX, UNKNOWN_SIZE
 from irc.ops.nn.layer import Layer, converted, need_scalars, size_of, widened
-from irc.ops.tensor import Concat, Gather, Maximum, Range, Reshape, Select, ShapeOf, Slice, Split, Unsqueeze
+from irc.ops.tensor import (
+    Concat,
+    Gather,
+    Maximum,
+    Range,
+    Reshape,
+    Select,
+    ShapeOf,
+    Slice,
+    Split,
+    Squeeze,
+    Unsqueeze,
+)
 
 _TOKENS = 2
 
@@ -99,7 +111,7 @@ class UpdateCache(Node):
 
     def decompose(self) -> Node:
         old, added = size_of(self.past, _TOKENS), size_of(self.new, _TOKENS)
-        length = Reshape(converted(self.length, i64), np.zeros(0, np.int64))
+        length = converted(Squeeze(self.length) if self.length.rank != 0 else self.length, i64)
         places = Range(0, Maximum(length, old), 1, i64).output()
         in_new = places - Unsqueeze(converted(self.starts, i64), [1])
         is_filled = in_new < added

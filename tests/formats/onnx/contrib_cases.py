@@ -407,6 +407,12 @@ def _(d, _):
     attributes |= {"rotary_interleaved": d(0, 1), "scale": d(None, 0.3), "softcap": d(None, None, 0.7)}
     attributes |= {"local_window_size": d(None, 1, 3) if causal else None, "smooth_softmax": d(None, None, 1)}
     attributes["qk_output"] = 0 if spare else d(0, 0, 2)
+    if old and not attributes["qk_output"] and (bits := d(None, 4, 8)):
+        mode, each = d(("PER_TENSOR", (1,)), ("PER_CHANNEL", (shared * 16,)))
+        codes = d.bytes(2, batch, shared, old + spare, 2 * bits).view(np.int8 if bits == 8 else np.uint8)
+        inputs[3:5] = map(Fed, codes)
+        inputs += [d.scale(*each) * 64 / 2**bits for _ in range(2)]
+        attributes |= {"k_quant_type": mode, "v_quant_type": mode, "kv_cache_bit_width": bits}
     return Case(inputs, attributes, (True,) * (3 + bool(attributes["qk_output"])))
 
 
@@ -446,7 +452,7 @@ def _(d, name):
             attributes,
             tolerance=1e-4,
         )
-    bits, block, zeros = d(4, 8), d(None, 16), []
+    bits, block, zeros = d(2, 4, 8), d(None, 16), []
     has_zeros = block and d(False, True)
     for rows, depth in shapes:
         grid = (4, rows, depth // block) if block else (4, rows)
@@ -458,7 +464,8 @@ def _(d, name):
         zeros.append(packed(d.ints(*grid, high=1 << bits), bits) if has_zeros else None)
     inputs += [None] * 3 + zeros + [None, d(None, None, Fed(d.floats(6, 4, low=0.1)))]
     tolerance = 2e-2 if block and bits == 8 else 1e-4  # There onnxruntime always rounds the activations.
-    return Case(inputs, attributes | {"expert_weight_bits": bits, "block_size": block}, tolerance=tolerance)
+    attributes |= {"expert_weight_bits": bits, "block_size": block, "weights_prepacked": d(None, 0)}
+    return Case(inputs, attributes, tolerance=tolerance)
 
 
 @makes("CausalConvWithState")
@@ -466,6 +473,7 @@ def _(d, _):
     taps, dilation, is_last = d(2, 4), d(1, 2), d(0, 1)
     x, past = (d.fed(2, *(6, length)[:: -1 if is_last else 1]) for length in (d(1, 5), (taps - 1) * dilation))
     attributes = {"activation": d(None, "silu"), "dilation": dilation, "channels_last": is_last}
+    attributes["state_window"] = d(None, 0)
     return Case([x, d.floats(6, 1, taps), d.maybe(d.floats(6)), d.maybe(past)], attributes, (True, True))
 
 
@@ -490,7 +498,7 @@ def _(d, _):
     inputs.append(d.fed(2, 3, values * d(1, 4)) if "gated" in rule else None)
     inputs.append(d.fed(2, 3, d(1, values)) if "delta" in rule else None)
     attributes = {"q_num_heads": queries, "kv_num_heads": values, "update_rule": rule, "scale": d(None, 0.3)}
-    return Case(inputs, attributes, (True, True))
+    return Case(inputs, attributes | {"state_window": d(None, 0)}, (True, True))
 
 
 @makes("GatedDeltaNet")

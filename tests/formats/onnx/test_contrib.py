@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import irc
 from irc import ops
@@ -289,3 +290,50 @@ def test_a_node_fixes_the_sizes_of_inputs_that_it_needs():
     function = from_proto(model)
     assert str(function.parameter("k").output().partial_shape) == "[b, 2, p, 16]"
     assert to_model(function).graph.input == model.graph.input
+
+
+@pytest.mark.parametrize(("width", "capacity"), [(1, 1), (3, 3), (3, 5), (4, 0)])
+@pytest.mark.parametrize(("batch", "counts"), [(1, [2, 1, 7, 1, 3, 1, 1]), (2, [7, 1, 1, 1, 1])])
+def test_a_cache_for_a_window(width, capacity, batch, counts):
+    """Each side goes on from its own cache, of which only the rows that hold tokens are specified."""
+    d, total, room = Draw(0), 0, max(capacity, width)
+    ours, theirs = ([np.zeros((batch, 2, size, 16), np.float32)] * 2 for size in (capacity, room))
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+    attributes |= {"local_window_size": width, "sliding_window_cache": 1}
+    for count in counts:
+        total += count
+        x, lengths = d.fed(batch, count, 128), [Fed(np.int32([total - 1] * batch)), Fed(np.int32([total]))]
+        rest = [*lengths, d.floats(20, 8), d.floats(20, 8)]
+        (model, feed), peers = (
+            model_of(
+                "GroupQueryAttention", Case([x, None, None, *map(Fed, own), *rest], attributes, (True,) * 3)
+            )
+            for own in (ours, theirs)
+        )
+        (got, *ours), (expected, *theirs) = interpreted(from_proto(model), feed), written.run(*peers)
+        held = total
+        while held > room:
+            held -= room - width + 1
+        assert_close(
+            [got, *(x[:, :, :held] for x in ours)], [expected, *(x[:, :, :held] for x in theirs)], 2e-5
+        )
+
+
+@pytest.mark.parametrize("window", [None, 3])
+@pytest.mark.parametrize("has_positions", [False, True])
+def test_chunks_that_are_padded_at_their_ends(window, has_positions):
+    if not any(len(s.inputs) > 16 for s in get_all_operator_schema() if s.name == "GroupQueryAttention"):
+        pytest.skip("this onnxruntime lacks query_seqlens")
+    d, counts, totals = Draw(0), np.int32([3, 1, 0]), np.int32([3, 7, 5])
+    inputs = [d.fed(3, 3, 128), None, None, *(d.fed(3, 2, window or 9, 16) for _ in range(2))]
+    inputs += [Fed(totals - 1), Fed(np.int32([9])), d.floats(20, 8), d.floats(20, 8)]
+    inputs += [Fed(d.ints(3, 3, high=9, dtype=np.int64)) if has_positions else None, *[None] * 6, Fed(counts)]
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": window}
+    attributes["sliding_window_cache"] = window and 1
+    model, feed = model_of("GroupQueryAttention", Case(inputs, attributes, (True,) * 3))
+
+    def specified(results):
+        tokens = [results[0][np.arange(3) < counts[:, None]]]
+        return tokens + [x.swapaxes(1, 2)[np.arange(window or 9) < totals[:, None]] for x in results[1:]]
+
+    assert_close(specified(interpreted(from_proto(model), feed)), specified(written.run(model, feed)), 2e-5)

@@ -1,7 +1,5 @@
 """Rotary embeddings, and the attention ops that keep a cache of keys with a length for each row."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from irc import ops
@@ -34,6 +32,7 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
+from irc.formats.onnx.converters.contrib.caches import Coding, Places, Window
 from irc.formats.onnx.converters.contrib.common import Results, contrib, refuse
 from irc.formats.onnx.converters.registry import Ints, Wanted
 
@@ -109,29 +108,6 @@ def _heads_apart(
     return [split_heads(query, heads), split_heads(key, shared), split_heads(value, shared)]
 
 
-class _Places(NamedTuple):
-    """Where the new tokens go. The rows of a prompt are padded at their ends, so they all start at 0."""
-
-    length: Output
-    """The most tokens that a row has, with the new ones."""
-    starts: Output
-    queries: Output
-    """Of [batch, queries]."""
-
-    @classmethod
-    def of(cls, query: Output, totals: Output, length: Output) -> "_Places":
-        count = size(query, _TOKENS)
-        starts = ops.Maximum(reshape(totals, [-1]) - count, 0).output()
-        return cls(scalar(cast(length, i64)), starts, starts[:, None] + arange(count))
-
-    def cached(self, past: Output | None, new: Output) -> Output:
-        return new if past is None else ops.UpdateCache(past, new, self.starts, self.length).output()
-
-    def distances(self, key: Output) -> Output:
-        """How far each key lies before each query, as [batch, 1, queries, keys]."""
-        return ops.Unsqueeze(self.queries, [1, 3]) - arange(size(key, _TOKENS))
-
-
 def _both_rotated(
     query: Output, key: Output, cos: Output | None, sin: Output | None, at: Output, interleaved: int
 ) -> list[Output]:
@@ -179,14 +155,17 @@ def group_query_attention(
     v_scale: Output | None = None,
     q_norm_weight: Output | None = None,
     k_norm_weight: Output | None = None,
+    counts: Output | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
     causal: int = 1,
     do_rotary: int = 0,
+    k_norm_epsilon: float = 0.0,
     k_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
     local_window_size: int = -1,
+    q_norm_epsilon: float = 0.0,
     qk_norm_epsilon: float = 9.999999974752427e-07,
     qk_output: int = 0,
     rotary_interleaved: int = 0,
@@ -197,37 +176,45 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     outputs: Wanted,
 ) -> Results:
-    refuse(k_scale=k_scale, v_scale=v_scale, sliding_window_cache=sliding_window_cache)
-    kind, totals = type_of(query), cast(last_places, i64) + 1
+    kind, shows_scores = type_of(query), len(outputs) > 3
     query, key, value = _heads_apart(query, key, value, num_heads, kv_num_heads)
     if q_norm_weight is not None and k_norm_weight is not None:
-        query = ops.RMSNormalization(query, q_norm_weight, epsilon=qk_norm_epsilon).output()
-        key = ops.RMSNormalization(key, k_norm_weight, epsilon=qk_norm_epsilon).output()
-    places = _Places.of(query, totals, length)
+        query = ops.RMSNormalization(query, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon).output()
+        key = ops.RMSNormalization(key, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon).output()
+    places = Places.of(query, cast(last_places, i64) + 1, length, counts)
     if do_rotary:
         at = places.queries
-        if positions is not None:  # A prompt counts on from its very first position.
+        if positions is not None and counts is not None:
+            at = positions
+        elif positions is not None:  # A prompt counts on from its very first position.
             is_prompt = ops.Equal(places.length, size(query, _TOKENS))
             at = ops.Select(is_prompt, positions[:1, :1] + at, positions).output()
         query, key = _both_rotated(query, key, cos, sin, at, rotary_interleaved)
-    key, value = places.cached(past_key, key), places.cached(past_value, value)
+    window = Window.of(places, past_key, local_window_size) if sliding_window_cache else None
+    if window is not None:
+        refuse(attention_bias=bias, qk_output=shows_scores)
+        places = window.places
+    key_coding = Coding.of(k_quant_type, k_scale, kv_cache_bit_width, past_key, key)
+    value_coding = Coding.of(v_quant_type, v_scale, kv_cache_bit_width, past_value, value)
+    key = places.cached(past_key, key_coding.encoded(key))
+    value = places.cached(past_value, value_coding.encoded(value))
+    caches = [key, value] if window is None else [window.kept(key), window.kept(value)]
 
-    visible = arange(size(key, _TOKENS)) < reshape(totals, [-1, 1, 1, 1])
+    visible = arange(size(key, _TOKENS)) < reshape(places.totals, [-1, 1, 1, 1])
     if causal:
         distances = places.distances(key)
         visible = distances >= 0
         if local_window_size > 0:
             visible = visible & (distances < local_window_size)
-    q, k, v = map(wide, (query, key, value))
+    q, k, v = wide(query), key_coding.decoded(key), value_coding.decoded(value)
     mask = restricted(None if bias is None else _for_keys(bias, q, k), visible)
     if sinks is None and smooth_softmax == 1:
         sinks = like(q, [0])
-    shows_scores = len(outputs) > 3
     if sinks is None and softcap <= 0 and not shows_scores:
-        return [cast(_attended(q, k, v, mask, scale), kind), key, value]
+        return [cast(_attended(q, k, v, mask, scale), kind), *caches]
     stages = scores(q, k, mask, scale or None, softcap)
     weights = stages.weights if sinks is None else _softmax_with_sink(stages.masked, wide(sinks))
-    results: Results = [cast(merge_heads(grouped_product(weights, v)), kind), key, value]
+    results: Results = [cast(merge_heads(grouped_product(weights, v)), kind), *caches]
     if shows_scores:
         before = ops.Select(visible, stages.masked, 0)
         results.append(cast(chosen("qk_output", qk_output, {1: before.output(), 2: weights}), kind))
@@ -270,7 +257,7 @@ def sparse_attention(
     """The heads take the layouts in turns."""
     kind, layouts = type_of(query), _dense_layouts(row_starts, columns)
     query, key, value = _heads_apart(query, key, value, num_heads, kv_num_heads)
-    places = _Places.of(query, cast(totals, i64), length)
+    places = Places.of(query, totals, length)
     if do_rotary:
         query, key = _both_rotated(query, key, cos, sin, places.queries, rotary_interleaved)
     key, value = places.cached(past_key, key), places.cached(past_value, value)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from irc import ops
 from irc.core.element_type import i64
@@ -10,12 +10,15 @@ from irc.core.errors import UnsupportedError
 from irc.core.output import Output
 from irc.formats.onnx.converters.common import (
     Made,
+    arange,
     cast,
     chosen,
+    joined,
     length_of,
     like,
     rank_of,
     reshape,
+    size,
     sizes,
     type_of,
     wide,
@@ -64,36 +67,47 @@ def _activation(name: str, fusion: int, alpha: float, beta: float, limit: float)
     return swiglu
 
 
+class _Choice(NamedTuple):
+    """The `wanted` best experts of each token. Of equal ones the first wins."""
+
+    ranks: Output
+    """For each token and expert, how many experts come before it."""
+    wanted: int
+
+    @classmethod
+    def of(cls, scores: Output, count: int) -> Self:
+        own, others, experts = scores[:, :, None], scores[:, None, :], arange(size(scores, 1))
+        is_before = (others > own) | (ops.Equal(others, own) & (experts < experts[:, None]))
+        return cls(ops.ReduceSum(cast(is_before, i64), [2]).output(), count)
+
+    def only(self, numbers: Output, others: float) -> Output:
+        return ops.Select(self.ranks < self.wanted, numbers, others).output()
+
+    def normalized(self, shares: Output) -> Output:
+        return shares / ops.ReduceSum(self.only(shares, 0), [1], keep_dims=True)
+
+
 def _mixed(
     data: Output,
-    choices: Output,
+    choice: _Choice,
     shares: Output,
     up: _Layer,
     activate: Callable[[Output], Made],
     down: _Layer,
 ) -> Made:
-    """`choices` has the experts of each token, and `shares` what they count for."""
+    """`shares` says for each token what each expert counts for, if it is chosen."""
     tokens = reshape(wide(data), [-1], sizes(data, -1))
-    choices, shares, per_token = reshape(choices, [-1]), reshape(shares, [-1, 1]), length_of(choices, 1)
-    rows, results = [], []
+    places, results = [], []
     for expert in range(len(up.weights)):
-        picks = reshape(ops.NonZero(ops.Equal(choices, expert)), [-1])
-        rows.append(picks // per_token)
-        hidden = activate(up(ops.Gather(tokens, rows[-1], 0), expert))
-        results.append(down(hidden, expert) * ops.Gather(shares, picks, 0))
-    zeros = ops.Broadcast(like(tokens, 0), sizes(tokens))
-    total = ops.ScatterNDUpdate(
-        zeros, ops.Unsqueeze(ops.Concat(rows, 0), [1]), ops.Concat(results, 0), reduction="sum"
-    )
+        ranks = choice.ranks[:, expert]
+        rows = reshape(ops.NonZero(ranks < choice.wanted), [-1])
+        hidden = activate(up(ops.Gather(tokens, rows, 0), expert))
+        results.append(down(hidden, expert) * ops.Gather(shares[:, expert : expert + 1], rows, 0))
+        places.append(rows * choice.wanted + ops.Gather(ranks, rows, 0))
+    zeros = ops.Broadcast(like(tokens, 0), joined(sizes(tokens, 0, 1) * choice.wanted, sizes(tokens, 1)))
+    by_rank = ops.ScatterNDUpdate(zeros, ops.Unsqueeze(ops.Concat(places, 0), [1]), ops.Concat(results, 0))
+    total = ops.ReduceSum(reshape(by_rank, sizes(tokens, 0, 1), [choice.wanted], sizes(tokens, 1)), [1])
     return cast(reshape(total, sizes(data)), type_of(data))
-
-
-def _normalized(shares: Output) -> Output:
-    return shares / ops.ReduceSum(shares, [1], keep_dims=True)
-
-
-def _best(scores: Made, count: int) -> list[Output]:
-    return ops.TopK(scores, count, axis=1, mode="max", sort="value", index_element_type=i64).outputs
 
 
 @contrib("MoE")
@@ -119,11 +133,10 @@ def experts(
     first, second = (
         _Layer(_by_expert(w), _or_nothing(b, length_of(w))) for w, b in ((up, up_bias), (down, down_bias))
     )
-    shares, choices = _best(ops.Softmax(wide(logits), 1), k)
+    choice, shares = _Choice.of(wide(logits), k), ops.Softmax(wide(logits), 1).output()
+    shares = choice.normalized(shares) if normalize_routing_weights else shares
     activate = _activation(activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit)
-    return _mixed(
-        data, choices, _normalized(shares) if normalize_routing_weights else shares, first, activate, second
-    )
+    return _mixed(data, choice, shares, first, activate, second)
 
 
 @contrib("QMoE")
@@ -156,28 +169,29 @@ def quantized_experts(
     swiglu_fusion: int = 0,
     swiglu_limit: float = math.inf,
     use_sparse_mixer: int = 0,
+    weights_prepacked: int = -1,
 ) -> Made:
     """The softmax is over the chosen experts alone."""
     refuse(fc3_weights=fc3_weights, use_sparse_mixer=use_sparse_mixer, quant_type=quant_type != "int")
+    refuse(weights_prepacked=weights_prepacked > 0)
+    bits = expert_weight_bits
 
     def layer(stored: Output, scales: Output, zeros: Output | None, bias: Output | None) -> _Layer:
-        count, shape = (
-            length_of(stored),
-            (length_of(stored, 1), length_of(stored, 2) * 8 // expert_weight_bits),
-        )
-        if rank_of(scales) == 2 and zeros is not None and expert_weight_bits < 8:
+        count, shape = length_of(stored), (length_of(stored, 1), length_of(stored, 2) * 8 // bits)
+        if rank_of(scales) == 2 and zeros is not None and bits < 8:
             raise UnsupportedError("packed zero points need blocks")
         block = shape[1] // length_of(scales, 2) if rank_of(scales) == 3 else shape[1]
         parts = zip(_by_expert(stored), _by_expert(scales), _or_nothing(zeros, count), strict=True)
-        weights = [block_weights(*own, shape, expert_weight_bits, block, accuracy_level) for own in parts]
+        weights = [block_weights(*own, shape, bits, block, accuracy_level) for own in parts]
         return _Layer(weights, _or_nothing(bias, count))
 
-    best, choices = _best(wide(logits), k)
+    choice = _Choice.of(wide(logits), k)
     if router_weights is None:
-        shares = ops.Softmax(best, 1).output()
+        shares = ops.Softmax(choice.only(wide(logits), -math.inf), 1).output()
     else:
-        shares = ops.GatherElements(wide(router_weights), choices, 1).output()
-        shares = _normalized(shares) if normalize_routing_weights else shares
+        shares = wide(router_weights)
+        shares = choice.normalized(shares) if normalize_routing_weights else shares
     activate = _activation(activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit)
-    first, second = layer(up, up_scales, up_zeros, up_bias), layer(down, down_scales, down_zeros, down_bias)
-    return _mixed(data, choices, shares, first, activate, second)
+    first = layer(up, up_scales, up_zeros, up_bias)
+    second = layer(down, down_scales, down_zeros, down_bias)
+    return _mixed(data, choice, shares, first, activate, second)

@@ -49,8 +49,16 @@ def causal_conv(
     channels_last: int = 0,
     dilation: int = 1,
     ndim: int = 1,
+    input_channel_offset: int = 0,
+    input_channels: int = 0,
+    state_channels_last: int = -1,
+    state_length: int = 0,
+    state_update_capacity: int = 0,
+    state_window: int = 0,
 ) -> Results:
-    refuse(ndim=ndim != 1 or rank_of(data) != 3)
+    refuse(ndim=ndim != 1 or rank_of(data) != 3, state_channels_last=state_channels_last != -1)
+    refuse(input_channel_offset=input_channel_offset, input_channels=input_channels)
+    refuse(state_length=state_length, state_update_capacity=state_update_capacity, state_window=state_window)
     reach = (length_of(filters, 2) - 1) * dilation
     if channels_last:
         data, past = moved(data, 2, 1), None if past is None else moved(past, 2, 1)
@@ -132,8 +140,10 @@ def linear_attention(
     q_num_heads: int,
     chunk_size: int = 64,
     scale: float = 0.0,
+    state_window: int = 0,
     update_rule: str = "gated_delta",
 ) -> Results:
+    refuse(state_window=state_window)
     kind, key_heads = type_of(query), length_of(key, 2) * q_num_heads // length_of(query, 2)
     found, state = _recurrence(
         split_heads(wide(query), q_num_heads),

@@ -32,6 +32,8 @@ class X86Flag(NamedTuple):
     bit: int
     registers: int = 0
     """What `XGETBV` must include."""
+    linux_request: tuple[int, ...] = ()
+    """A system call that must succeed before a process uses the feature."""
 
 
 class ArmFlag(NamedTuple):
@@ -42,7 +44,8 @@ class ArmFlag(NamedTuple):
     macos_name: str
 
 
-_YMM, _ZMM = 0x06, 0xE6
+_YMM, _ZMM, _TILES = 0x06, 0xE6, 0x60000
+_REQUEST_TILES = (158, 0x1023, 18)  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
 OSXSAVE = X86Flag(1, 0, 2, 27)
 HWCAP = 16
 FLAGS: dict[str, X86Flag | ArmFlag] = {
@@ -60,6 +63,8 @@ FLAGS: dict[str, X86Flag | ArmFlag] = {
     "avx512vl": X86Flag(7, 0, 1, 31, _ZMM),
     "avx512vnni": X86Flag(7, 0, 2, 11, _ZMM),
     "avx512bf16": X86Flag(7, 1, 0, 5, _ZMM),
+    "amx-tile": X86Flag(7, 0, 3, 24, _TILES, _REQUEST_TILES),
+    "amx-int8": X86Flag(7, 0, 3, 25, _TILES),
     "neon": ArmFlag(1, 19, "hw.optional.neon"),
     "dotprod": ArmFlag(20, 43, "hw.optional.arm.FEAT_DotProd"),
 }
@@ -71,7 +76,10 @@ def has_feature(name: str) -> bool:
     flag = FLAGS[name]
     if isinstance(flag, ArmFlag):
         return ARCHITECTURE == "aarch64" and _has_arm_flag(flag)
-    return ARCHITECTURE == "x86_64" and _is_set(flag) and flag.registers & ~_saved_registers() == 0
+    is_there = ARCHITECTURE == "x86_64" and _is_set(flag) and flag.registers & ~_saved_registers() == 0
+    if is_there and flag.linux_request and SYSTEM == "linux":
+        return bool(system_function("syscall", *[ctypes.c_long] * 4)(*flag.linux_request) == 0)
+    return is_there
 
 
 def _is_set(flag: X86Flag) -> bool:

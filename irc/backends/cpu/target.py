@@ -16,6 +16,7 @@ PROCESSORS = {
     "avx512": ("x86-64-v4", _AVX512),
     "avx512vnni": ("x86-64-v4", (*_AVX512, "avx512vnni")),
     "avx512bf16": ("x86-64-v4", (*_AVX512, "avx512vnni", "avx512bf16")),
+    "amx": ("x86-64-v4", (*_AVX512, "avx512vnni", "avx512bf16", "amx-tile", "amx-int8")),
     "aarch64": ("generic", ("neon",)),
     "aarch64dot": ("generic", ("neon", "dotprod")),
 }

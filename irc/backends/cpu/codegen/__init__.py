@@ -23,11 +23,11 @@ from irc.backends.cpu.codegen.types import (
     u32,
     u64,
 )
-from irc.backends.cpu.codegen.values import Index, Operand, Pointer, Value
+from irc.backends.cpu.codegen.values import Index, Operand, Pointer, Value, joined
 from irc.backends.cpu.target import Target
 
 __all__ = [
     "Amount", "Builder", "Definition", "Emitter", "Index", "Operand", "Plan", "Pointer", "Target", "Type",
     "Value", "Variable", "ceil_div", "define", "equal", "f16", "f32", "f64", "i1", "i8", "i16", "i32", "i64",
-    "least", "most", "select", "stored_as", "u8", "u16", "u32", "u64", "vector_math",
+    "joined", "least", "most", "select", "stored_as", "u8", "u16", "u32", "u64", "vector_math",
 ]  # fmt: skip

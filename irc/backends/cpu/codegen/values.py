@@ -165,6 +165,12 @@ class Value:
         operands = f"{self}, {self if other is None else other}, {self.b.constants(i32, indices)}"
         return self.b.instruction(self.type.vector(len(indices)), f"shufflevector {operands}")
 
+    def split(self, lanes: int) -> list[Value]:
+        """Vectors of that many lanes each."""
+        if lanes == self.lanes:
+            return [self]
+        return [self.shuffle(range(first, first + lanes)) for first in range(0, self.lanes, lanes)]
+
     def reduce(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Fold a power of two of lanes into a scalar, half against half."""
         value = self
@@ -182,6 +188,13 @@ class Value:
 
 Operand: TypeAlias = Value | float
 Index: TypeAlias = Value | int
+
+
+def joined(vectors: Sequence[Value]) -> Value:
+    """The lanes of a power of two of like vectors, one after another."""
+    while len(vectors) > 1:
+        vectors = [x.shuffle(range(2 * x.lanes), y) for x, y in zip(vectors[::2], vectors[1::2], strict=True)]
+    return vectors[0]
 
 
 def _keeping_nan(source: Operand, result: Value) -> Value:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from irc.backends.cpu.codegen.types import f32, f64, i16, i32, i64
-from irc.backends.cpu.codegen.values import Value
+from irc.backends.cpu.codegen.values import Value, joined
 
 # e^r for |r| <= ln(2) / 2
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559)
@@ -134,7 +134,8 @@ def _scaled(x: Value, n: Value, rounded: Value) -> Value:
     b = x.b
     if _has_scalef(x):
         every_lane, current_rounding = b.value(-1, i16), b.value(4, i32)
-        return b.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, every_lane, current_rounding)
+        name, pairs = "llvm.x86.avx512.mask.scalef.ps.512", zip(x.split(16), n.split(16), strict=True)
+        return joined([b.call(name, y.type, y, m, y, every_lane, current_rounding) for y, m in pairs])
     whole = rounded.bitcast(i32) - b.value(_ROUNDER, f32).bitcast(i32)
     return x * _power_of_two(whole >> 1) * _power_of_two(whole - (whole >> 1))
 
@@ -145,4 +146,4 @@ def _power_of_two(n: Value) -> Value:
 
 
 def _has_scalef(x: Value) -> bool:
-    return x.lanes == 16 and x.b.target.lanes == 16
+    return x.lanes >= 16 and x.b.target.lanes == 16

@@ -8,7 +8,8 @@ a call. `pack` writes weights into `packed_bytes` of zeroed memory.
 from irc.backends.cpu.kernels.attention import Attention, AttentionMerge
 from irc.backends.cpu.kernels.choice import Convolution, convolution
 from irc.backends.cpu.kernels.epilogue import Epilogue
-from irc.backends.cpu.kernels.gemm import Gemm, IntegerGemm
+from irc.backends.cpu.kernels.gemm import Gemm
+from irc.backends.cpu.kernels.integer import IntegerConvolution, IntegerDepthwiseConvolution, IntegerMatMul
 from irc.backends.cpu.kernels.matmul import MatMul
 from irc.backends.cpu.kernels.pooling import Pooling
 from irc.backends.cpu.kernels.recurrence import Recurrence
@@ -21,7 +22,9 @@ __all__ = [
     "Convolution",
     "Epilogue",
     "Gemm",
-    "IntegerGemm",
+    "IntegerConvolution",
+    "IntegerDepthwiseConvolution",
+    "IntegerMatMul",
     "MatMul",
     "Pooling",
     "Recurrence",

@@ -95,17 +95,33 @@ class BFloat16(Arithmetic):
         return b.instruction(total.type, f"call {total.type} @{name}({total}, {pairs} {x}, {pairs} {y})")
 
 
-class Vnni(Arithmetic):
-    """Four products of u8 and i8 in each i32 lane."""
+class Bytes(Arithmetic):
+    """Products of u8 inputs and i8 weights, summed in i32."""
 
-    element, weight, accumulator = u8, np.int8, i32
+    element, accumulator = u8, i32
+    weight: ClassVar[type[np.generic]] = np.int8
+
+    def stage(self, source: Pointer, target: Pointer, count: Index) -> None:
+        """Most targets cannot mask bytes, so the last vector overlaps the one before. Nothing is padded."""
+        b, widest = source.b, self.depth * self.target.lanes
+        rest = b.variable(b.value(count))
+        for lanes in (lanes for lanes in (64, 32, 16, 4, 1) if lanes <= widest):
+            with b.when(rest.value >= lanes):
+                for offset in b.range(0, count, lanes):
+                    at = offset.at_most(count - lanes)
+                    (target + at).store(self.convert((source + at).load(lanes)))
+                rest.value = b.value(0)
+
+
+class Vnni(Bytes):
+    """Four products of u8 and i8 in each i32 lane."""
 
     def multiply_add(self, left: Value, weights: Value, total: Value) -> Value:
         name = f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}"
         return total.b.call(name, total.type, total, left.bitcast(u8), weights.bitcast(u8))
 
 
-class ArmDot(Arithmetic):
+class ArmDot(Bytes):
     """Four products of i8 in each i32 lane."""
 
     element, weight, accumulator, shift = i8, np.int8, i32, 128
@@ -118,7 +134,7 @@ class ArmDot(Arithmetic):
         return total.b.call(name, total.type, total, weights.bitcast(i8), left.bitcast(i8))
 
 
-class Int16(Arithmetic):
+class Int16(Bytes):
     """Two products of i16 in each i32 lane. Unlike x86's products of bytes, these never saturate."""
 
     element, weight, accumulator = i16, np.int16, i32

@@ -8,9 +8,10 @@ from irc.backends.cpu.codegen import (
     Builder,
     Index,
     Pointer,
+    Type,
     Value,
-    f32,
 )
+from irc.backends.cpu.kernels.tasks import CACHE_LINE
 from irc.backends.cpu.kernels.vectors import Piece
 
 LINE = 16
@@ -18,7 +19,11 @@ LINE = 16
 
 
 class Epilogue(Protocol):
-    """A hashable function of a result and of more f32 arrays, for any number of lanes."""
+    """A hashable function of a result and of more arrays, for any number of lanes."""
+
+    @property
+    def types(self) -> Sequence[Type]:
+        """Of what it gives, and then of each array."""
 
     @property
     def operands(self) -> Sequence[str]:
@@ -43,17 +48,31 @@ class Destination:
 
     def __init__(self, output: Pointer, epilogue: Epilogue | None) -> None:
         b, kinds = output.b, epilogue.operands if epilogue else ()
-        self._output, self._epilogue = output, epilogue
-        pointers = [b.pointer(f32) for _ in kinds]
+        own, *types = epilogue.types if epilogue else [output.element]
+        self._output, self._epilogue = output.cast(own), epilogue
+        pointers = [b.pointer(type) for type in types]
         self.input_stride, self._stride = b.integers(2)
         strides = [b.integer() if kind == "full" else None for kind in kinds]
         self._operands = list(zip(kinds, pointers, strides, strict=True))
+        self._scalars = {pointer: pointer[0] for kind, pointer, _ in self._operands if kind == "scalar"}
+
+    def advance(self, row: Value, column: Value) -> None:
+        """Count rows and columns from here on."""
+        self._output += row * self._stride + column
+        self._operands = [
+            (
+                kind,
+                pointer if kind == "scalar" else pointer + row * (0 if stride is None else stride) + column,
+                stride,
+            )
+            for kind, pointer, stride in self._operands
+        ]
 
     def write(self, row: Value, column: Index, piece: Piece, result: Value) -> None:
         """Finish and store a piece of the part of a row that starts at `column`."""
         if self._epilogue:
             operands = [
-                pointer[0].splat(piece.lanes)
+                self._scalars[pointer]
                 if kind == "scalar"
                 else piece.load((pointer if stride is None else pointer + row * stride) + column)
                 for kind, pointer, stride in self._operands
@@ -66,5 +85,5 @@ class Destination:
         full = [(pointer, stride) for _, pointer, stride in self._operands if stride is not None]
         for pointer, stride in [(self._output, self._stride), *full]:
             start = pointer + row * stride + column
-            for offset in range(0, count, LINE):
+            for offset in range(0, count, 8 * CACHE_LINE // pointer.element.bits):
                 (start + offset).prefetch()

@@ -28,6 +28,8 @@ class Patch(NamedTuple):
     channels: Index
     pixel: Index
     """The length of a copied pixel."""
+    fill: Index = 0
+    """What lies outside an image of bytes."""
 
 
 @frozen
@@ -44,14 +46,15 @@ class Staging:
     def emit(self, b: Builder) -> None:
         source, stage = b.pointer(self.input), b.pointer(self.arithmetic.element)
         rows, band, top, inner_step, outer_step, height, row_stride = b.integers(7)
-        columns, first, end, column_stride, channels, pixel = b.integers(6)
+        columns, first, end, column_stride, channels, pixel, fill = b.integers(7)
+        padding = None if self.input.is_float else self.arithmetic.convert(fill.cast(self.input))
         run = (column_stride.eq(pixel) & pixel.eq(channels)).select(columns, 1)
         for row in b.range(rows):
             y = top + row % band * inner_step + row // band * outer_step
             line, target = source + y * row_stride, stage + row * columns * pixel
             stop = ((y >= 0) & (y < height)).select(end, first)
-            clear(target, first * pixel)
+            clear(target, first * pixel, padding)
             for column in b.range(first, stop, run):
                 count = (stop - column).at_most(run) * channels
                 self.arithmetic.stage(line + column * column_stride, target + column * pixel, count)
-            clear(target + stop * pixel, (columns - stop) * pixel)
+            clear(target + stop * pixel, (columns - stop) * pixel, padding)

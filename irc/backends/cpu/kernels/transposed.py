@@ -4,6 +4,7 @@ Counted before the pads are cropped, output j * stride + phase takes input j - t
 (phase + t * stride) / dilation. So each output is written once, and the epilogue applies as anywhere else.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 
@@ -19,7 +20,29 @@ from irc.backends.cpu.kernels.sliding import Block, SlidingProduct, Writer
 from irc.backends.cpu.kernels.tasks import unravel
 from irc.backends.cpu.kernels.vectors import unrolled_pieces
 from irc.backends.cpu.kernels.window import Geometry, Plane
-from irc.backends.cpu.program.operations import Window
+from irc.backends.cpu.program.operations import Pair, Window
+
+
+def phase_window(window: Window) -> Window:
+    """The window that moves over the input."""
+    height, width = (ceil_div(window.extent(axis), window.strides[axis]) for axis in (0, 1))
+    return Window((height, width))
+
+
+def phase_taps(window: Window) -> Iterator[tuple[Pair, int, Pair]]:
+    """Each tap of the filter, its phase, and its place in the `phase_window`, counted from the end."""
+    for y, x in np.ndindex(*window.kernel):
+        above, phase_y = divmod(y * window.dilations[0], window.strides[0])
+        before, phase_x = divmod(x * window.dilations[1], window.strides[1])
+        yield (y, x), phase_y * window.strides[1] + phase_x, (-1 - above, -1 - before)
+
+
+def phase_grid(window: Window, output: Plane, pads: Plane) -> tuple[Plane, Plane, Plane]:
+    """The positions of the `phase_window`, its pads, and how many of its first outputs are cropped."""
+    (down, across), (tall, wide) = window.strides, phase_window(window).kernel
+    y, above, x, before = pads[0] // down, pads[0] % down, pads[1] // across, pads[1] % across
+    grid = ceil_div(output[0] + above, down), ceil_div(output[1] + before, across)
+    return grid, (tall - 1 - y, wide - 1 - x), (above, before)
 
 
 @frozen
@@ -28,8 +51,7 @@ class TransposedConvolution(SlidingProduct):
 
     @cached_property
     def sliding(self) -> Window:
-        height, width = (ceil_div(self.window.extent(axis), self.window.strides[axis]) for axis in (0, 1))
-        return Window((height, width))
+        return phase_window(self.window)
 
     @property
     def _phases(self) -> int:
@@ -56,13 +78,11 @@ class TransposedConvolution(SlidingProduct):
         sets = self._phases // self._together
         for group, index in product(range(self.groups), range(sets)):
             matrix = np.zeros((*self.sliding.kernel, channels, self._together, outputs), np.float32)
-            for y, x in np.ndindex(*window.kernel):
-                above, phase_y = divmod(y * window.dilations[0], window.strides[0])
-                before, phase_x = divmod(x * window.dilations[1], window.strides[1])
-                owner, place = divmod(phase_y * window.strides[1] + phase_x, self._together)
+            for (y, x), phase, (tap_y, tap_x) in phase_taps(window):
+                owner, place = divmod(phase, self._together)
                 if owner == index:
                     own = weights[group * channels : (group + 1) * channels, :, y, x]
-                    matrix[-1 - above, -1 - before, :, place] = own
+                    matrix[tap_y, tap_x, :, place] = own
             shift = None if bias is None else np.tile(bias[group * outputs :][:outputs], self._together)
             flat = matrix.reshape(*matrix.shape[:3], self.panels.columns)
             self.panels.pack(out, group * sets + index, flat, [shift])
@@ -70,11 +90,9 @@ class TransposedConvolution(SlidingProduct):
     def plan(
         self, threads: Amount, batch: Amount, size: Plane, output: Plane, pads: Plane, strides: Strides = None
     ) -> Plan:
-        (down, across), (tall, wide) = self.window.strides, self.sliding.kernel
-        y, above, x, before = pads[0] // down, pads[0] % down, pads[1] // across, pads[1] % across
-        grid = ceil_div(output[0] + above, down), ceil_div(output[1] + before, across)
-        plan = self._plan(threads, batch, size, grid, (tall - 1 - y, wide - 1 - x), strides)
-        return plan._replace(integers=(*plan.integers, *output, above, before))
+        grid, own_pads, cropped = phase_grid(self.window, output, pads)
+        plan = self._plan(threads, batch, size, grid, own_pads, strides)
+        return plan._replace(integers=(*plan.integers, *output, *cropped))
 
     def _writer(self, destination: Destination, geometry: Geometry, block: Block) -> Writer:
         b, panels, outputs = block.x.b, self.panels, self.outputs // self.groups

@@ -44,6 +44,16 @@ def unrolled_pieces(b: Builder, count: int, start: int = 0) -> Iterator[Piece]:
         yield Piece(offset, lanes, None if used == lanes else b.iota(i32, lanes) < used)
 
 
+def wide_pieces(b: Builder, count: int) -> Iterator[Piece]:
+    """Cover a short row with up to four vectors at a time, which as bytes make one."""
+    start = 0
+    for lanes in (4 * b.target.lanes, 2 * b.target.lanes):
+        while start + lanes <= count:
+            yield Piece(start, lanes)
+            start += lanes
+    yield from unrolled_pieces(b, count, start)
+
+
 def whole_pieces(b: Builder, count: int) -> list[Piece]:
     """Cover a short row with vectors that all have the target's lanes."""
     lanes = b.target.lanes
@@ -65,11 +75,13 @@ def pieces(b: Builder, count: Index) -> Iterator[Piece]:
             yield Piece(whole, lanes, b.first_lanes(count - whole, lanes))
 
 
-def clear(row: Pointer, count: Index) -> None:
-    """Write zeros in whole vectors, so `row` needs a vector of slack."""
+def clear(row: Pointer, count: Index, fill: Value | None = None) -> None:
+    """Write zeros, or else `fill`, in whole vectors, so `row` needs a vector of slack."""
     b = row.b
-    for offset in b.range(0, count, b.target.lanes):
-        (row + offset).store(b.value(0, row.element.vector(b.target.lanes)))
+    lanes = b.target.lanes if fill is None else b.target.lanes * 32 // fill.type.bits
+    vector = b.value(0 if fill is None else fill, row.element.vector(lanes))
+    for offset in b.range(0, count, lanes):
+        (row + offset).store(vector)
 
 
 def _unzip(x: Value, y: Value) -> tuple[Value, Value]:

@@ -22,7 +22,7 @@ Plane = tuple[Amount, Amount]
 """A height and a width."""
 
 
-def span(window: Window, axis: int, outputs: Amount) -> Any:
+def span(window: Window, axis: int, outputs: Amount | Value) -> Any:
     """How many inputs lie under that many consecutive outputs."""
     return (outputs - 1) * window.strides[axis] + window.extent(axis)
 

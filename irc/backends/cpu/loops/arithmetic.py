@@ -7,6 +7,7 @@ from typing import cast
 
 from irc.backends.cpu import codegen
 from irc.backends.cpu.codegen import Builder, Type, Value, halves, vector_math
+from irc.backends.cpu.loops.bytes import quantized
 from irc.backends.cpu.loops.code import Instruction
 from irc.backends.cpu.program.terms import DIVISIONS, LIBRARY_CALLS, POLYNOMIALS, Op
 from irc.core.element_type import ElementType, bf16, boolean, f16
@@ -45,6 +46,7 @@ _DIRECT: dict[Op, Callable[..., Value]] = {
     Op.AT_LEAST: Value.at_least,
     Op.AT_MOST: Value.at_most,
     Op.FMA: Value.fma,
+    Op.QUANTIZE: quantized,
 }
 
 
@@ -90,6 +92,8 @@ def _converted(x: Value, old: ElementType, new: ElementType) -> Value:
         return halves.from_bf16(x) if old is bf16 else halves.from_f16(x)
     if new is bf16 or new is f16:
         return halves.to_bf16(x) if new is bf16 else halves.to_f16(x)
+    if new.is_float and old.is_integer and old.bitwidth < 32:
+        x = x.cast(codegen.i32)  # Only signed words convert in one instruction.
     return x.cast(in_registers(new))
 
 

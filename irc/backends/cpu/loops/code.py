@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
+from irc.backends.cpu.program.levels import spelled_out
 from irc.backends.cpu.program.terms import Number, Op, Term
 from irc.core.element_type import ElementType
 
@@ -54,7 +55,9 @@ def flattened(roots: Iterable[Term], spell: Callable[[Term], Instruction | None]
     places: dict[Term, int] = {}
 
     def visit(term: Term) -> int:
-        if term not in places:
+        if term not in places and term.op is Op.DEQUANTIZE:
+            places[term] = visit(spelled_out(term))
+        elif term not in places:
             digits = repr(term.value) if isinstance(term, Number) else ""
             made = spell(term) or Instruction(term.op, term.type, digits=digits)
             if made.op is term.op and term.args:

@@ -9,6 +9,7 @@ from irc.backends.cpu.lowering import (  # noqa: F401
     convolution,
     elementwise,
     indexing,
+    integer_products,
     movement,
     products,
     quantization,

@@ -1,14 +1,21 @@
 """Lowers convolutions and pooling. Their kernels work with channels last, and take 1-D as one row."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 from irc import ops
+from irc.backends.cpu.lowering.byte_weights import byte_weights
+from irc.backends.cpu.lowering.integer_products import as_one_row, require_countable, scaled
+from irc.backends.cpu.lowering.levels import Levels, levels_of, signed, unsigned
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
 from irc.backends.cpu.lowering.products import floats, matrix, take_bias
-from irc.backends.cpu.program.buffers import Matrix
+from irc.backends.cpu.program.buffers import Address, Matrix
+from irc.backends.cpu.program.levels import known_scalar
 from irc.backends.cpu.program.operations import (
     Convolve,
+    ConvolveBytesDepthwise,
+    ConvolveIntegers,
     ConvolveTransposed,
     Multiply,
     Operation,
@@ -16,11 +23,13 @@ from irc.backends.cpu.program.operations import (
     PoolingMode,
     Window,
 )
-from irc.backends.cpu.program.sizes import Shape, Size, product
+from irc.backends.cpu.program.sizes import Shape, Size, limits, product
 from irc.backends.cpu.program.steps import Arguments, Invoke, Producer
 from irc.backends.cpu.program.tensor import Tensor, channels_last
-from irc.core.element_type import f32
+from irc.backends.cpu.program.terms import is_uniform
+from irc.core.element_type import ElementType, f32, i8, i32, u8
 from irc.passes import rounding
+from irc.reference.windows import Sweep
 
 
 class Sliding(NamedTuple):
@@ -35,8 +44,8 @@ class Sliding(NamedTuple):
     pads_end: Shape
 
 
-def _sliding(lower: Lowerer, node: Any) -> Sliding:
-    data, shape, sweeps = floats(lower, node.data), lower.shape(node.outputs[0]), node.sweeps()
+def _sliding(lower: Lowerer, node: Any, data: Tensor, type: ElementType) -> Sliding:
+    shape, sweeps = lower.shape(node.outputs[0]), node.sweeps()
     if len(sweeps) > 2:
         raise Declined("it has more than two spatial axes")
     if not isinstance(channels := data.shape[1], int) or not all(sweep.taps.is_static for sweep in sweeps):
@@ -52,14 +61,16 @@ def _sliding(lower: Lowerer, node: Any) -> Sliding:
     order = channels_last(data.rank)
     arguments = shape[0], plane(data.shape[2:]), plane(shape[2:]), before
     return Sliding(
-        matrix(lower, data, order), lower.allocate(f32, shape, order), window, channels, arguments, after
+        matrix(lower, data, order), lower.allocate(type, shape, order), window, channels, arguments, after
     )
 
 
 @lowers(ops.Convolution, ops.GroupConvolution, ops.ConvolutionBackpropData, ops.GroupConvolutionBackpropData)
 def convolve(lower: Lowerer, node: Any) -> Tensor:
-    filters = needed(lower.weights(node.filters), "the filters are")
-    source, result, window, channels, arguments, pads_end = _sliding(lower, node)
+    if (exact := _convolve_bytes(lower, node)) is not None:
+        return exact
+    data, filters = floats(lower, node.data), needed(lower.weights(node.filters), "the filters are")
+    source, result, window, channels, arguments, pads_end = _sliding(lower, node, data, f32)
     groups, *sizes = filters.shape if node.is_grouped else (1, *filters.shape)
     is_forward = isinstance(node, ops.Convolution | ops.GroupConvolution)
     inputs, outputs = (groups * size for size in (sizes[1::-1] if is_forward else sizes[:2]))
@@ -84,15 +95,96 @@ def convolve(lower: Lowerer, node: Any) -> Tensor:
     return result
 
 
+def _convolve_bytes(lower: Lowerer, node: Any) -> Tensor | None:
+    """The result, if data and filters are made of bytes whose scales can be taken out of the sums."""
+    data, is_forward = (
+        levels_of(lower, lower.tensor(node.data)),
+        isinstance(node, ops.Convolution | ops.GroupConvolution),
+    )
+    own_axis = node.is_grouped + (not is_forward)
+    weights = data and byte_weights(lower, node.filters, [0, own_axis] if node.is_grouped else [own_axis])
+    if not (data and weights):
+        return None
+    groups, rank = node.filters.shape[0] if node.is_grouped else 1, data.codes.rank
+    outputs, inputs = len(weights.codes), groups * weights.codes.shape[1]
+    is_depthwise = is_forward and 1 < groups == inputs == outputs
+    mixed_axes = [axis for axis in range(rank) if not (is_depthwise and axis == 1)]
+    if not (is_uniform(data.zero, mixed_axes) and is_uniform(data.scale, mixed_axes)):
+        return None
+    source, result, window, channels, arguments, pads_end = _sliding(
+        lower, node, _stored(lower, data.codes), i32
+    )
+    lower.same(channels, inputs, "the channels of data and filters")
+    batch, plane, swept, pads = arguments
+    rows, planned = batch * product(swept), cast(Arguments, arguments)
+    operation: Operation = ConvolveIntegers(
+        inputs, outputs, window, groups, not is_forward, weights.has_offsets
+    )
+    if is_depthwise:
+        operation = ConvolveBytesDepthwise(inputs, window, weights.has_offsets)
+    elif is_forward and window == Window((1, 1)) and pads == pads_end == (0, 0):
+        planned = as_one_row(lower, rows)
+    require_countable(lower, product(swept))
+    sources = weights.codes.reshape(outputs, -1, *window.kernel), weights.zero_points
+    flops = batch * product(swept if is_forward else plane) * (2 * weights.codes.size)
+    target, zero = Matrix(result.start, outputs), data.zero_points(lower, 1 if is_depthwise else None)
+    lower.add(Producer(operation, source, target, rows, outputs, sources, planned, flops, [zero]))
+    if node.data.element_type is i32:
+        return result
+    scale = data.codes.holding(data.scale).arranged(result.shape, [None, 1, *[None] * (rank - 2)])
+    return scaled(lower, result, scale.term, weights.scales.reshape(-1, *[1] * (rank - 2)))
+
+
+def _stored(lower: Lowerer, codes: Tensor) -> Tensor:
+    """An image with its channels first is rounded as it lies, in vectors, and then transposed as bytes."""
+    return codes if codes.natural_order()[-1] == 1 else lower.view(codes)
+
+
 @lowers(ops.MaxPool, ops.AvgPool)
 def pool(lower: Lowerer, node: Any) -> list[Tensor | None]:
     if any(output in lower.users or output in lower.wanted for output in node.outputs[1:]):
         raise Declined("its indices are used")
     if type(node) is ops.AvgPool and not node.exclude_pad and node.rounding_type == "ceil":
         raise Declined("it counts what lies beyond the pads")
-    source, result, window, channels, arguments, pads_end = _sliding(lower, node)
+    return [_pooled(lower, node, lower.tensor(node.data)), *[None] * (len(node.outputs) - 1)]
+
+
+def _pooled(lower: Lowerer, node: Any, data: Tensor) -> Tensor:
+    is_max = type(node) is ops.MaxPool
+    if is_max and data.type in (u8, i8):
+        maxima = _pool(lower, node, data.holding(unsigned(data.term)), u8)
+        return maxima if data.type is u8 else maxima.holding(signed(maxima.term))
+    data = floats(lower, node.data)
+    levels = levels_of(lower, data)
+    if levels is None or not (is_uniform(levels.zero) and (known_scalar(levels.scale) or 0) > 0):
+        return _pool(lower, node, data, f32)
+    if is_max and any(
+        _may_be_empty(lower, node, *axis) for axis in zip(data.shape[2:], node.sweeps(), strict=True)
+    ):
+        return _pool(lower, node, data, f32)
+    if is_max:
+        return Levels(_pool(lower, node, levels.codes, u8), levels.zero, levels.scale).tensor
+    averages = _pool(lower, node, levels.codes, f32, [levels.zero_points(lower)])
+    return averages.holding(averages.term * levels.scale)
+
+
+def _may_be_empty(lower: Lowerer, node: Any, size: Size, sweep: Sweep) -> bool:
+    """Can a window lie wholly outside the data? Its maximum is then -inf, which no level is."""
+    before, after = (limits(lower.size(pad))[1] for pad in (sweep.before, sweep.after))
+    after += (sweep.stride - 1) * (node.rounding_type != "floor")
+    reach = max(before, after) if limits(size)[0] > 0 else before + after
+    return bool(reach >= sweep.taps.min or (sweep.dilation > 1 and reach > 0))
+
+
+def _pool(
+    lower: Lowerer, node: Any, data: Tensor, type: ElementType, extras: Sequence[Address] = ()
+) -> Tensor:
+    source, result, window, channels, arguments, pads_end = _sliding(lower, node, data, type)
     averaging: PoolingMode = "average" if node.attributes.get("exclude_pad") else "average_with_pads"
-    operation = Pool(channels, window, "max" if type(node) is ops.MaxPool else averaging)
-    sizes, addresses = (*arguments, (source.stride, channels), pads_end), [source.start, result.start]
+    operation = Pool(channels, window, "max" if isinstance(node, ops.MaxPool) else averaging, data.type is u8)
+    sizes, addresses = (
+        (*arguments, (source.stride, channels), pads_end),
+        [source.start, result.start, *extras],
+    )
     lower.add(Invoke(operation, addresses, sizes, [result.buffer], product(result.shape)))
-    return [result, *[None] * (len(node.outputs) - 1)]
+    return result

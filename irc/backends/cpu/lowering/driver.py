@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from irc.backends.cpu.lowering import reasons
 from irc.backends.cpu.lowering.control import ARRAY_RULES, fall_back
+from irc.backends.cpu.lowering.levels import kept
 from irc.backends.cpu.lowering.lowerer import RULES, Declined, Lowerer, Unit, is_light
 from irc.backends.cpu.options import Options
 from irc.backends.cpu.program.buffers import Buffer
@@ -104,7 +105,7 @@ class Driver(Lowerer):
             if (tensor := self.tensors.get(output)) is not None and not tensor.is_view:
                 is_shared = output in shared and not is_fixed and not _is_free(tensor)
                 if is_shared or tensor.term.weight > _HEAVIEST_TERM:
-                    self.tensors[output] = self.view(tensor)
+                    self.tensors[output] = kept(self, tensor)
                 else:
                     self.fused[tensor] = self.labels
         self.labels = outer

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from irc.backends.cpu.lowering.fake_weights import RoundFakeWeights
 from irc.core.function import Function
 from irc.core.legalize import legalize
 from irc.ops import Call
@@ -23,7 +24,7 @@ class _InlineCalls(Pass):
 
 def prepared(function: Function, level: int, advance: Callable[[str], None] = lambda step: None) -> Function:
     copy = function.clone()
-    steps = [_InlineCalls(), *(pipeline(level, fold_budget=_FOLD_BUDGET) or [Upgrade()])]
+    steps = [_InlineCalls(), *(pipeline(level, fold_budget=_FOLD_BUDGET) or [Upgrade()]), RoundFakeWeights()]
     rewriter = Rewriter(allow_rounding=level >= 2)
     Manager(steps, rewriter=rewriter, after_pass=lambda step, _: advance(step.name)).run(copy)
     return copy

@@ -195,6 +195,11 @@ def has_features(b: Builder, names: Iterable[str]) -> Value:
             present &= _has_arm_flag(b, flag)
         else:
             present &= _is_set(b, flag) & (_saved_registers(b) & flag.registers).eq(flag.registers)
+            if flag.linux_request and b.target.system == "linux":
+                is_granted = b.variable(present)
+                with b.when(present):
+                    is_granted.value = _call(b, "syscall", *flag.linux_request).eq(0)
+                present = is_granted.value
     return present
 
 

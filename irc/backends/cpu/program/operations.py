@@ -47,18 +47,40 @@ class Multiply(Operation):
 
 
 @frozen
-class MultiplyIntegers(Operation):
-    depth: int
-    columns: int
-    gives_floats: bool
-    has_weight_offsets: bool
-
-
-@frozen
 class MultiplyBatches(Operation):
     """Matrices that are both known only at run time."""
 
     transpose_b: bool
+
+
+@frozen
+class MultiplyIntegerBatches(Operation):
+    """Matrices of bytes that are both known only at run time."""
+
+    transpose_b: bool
+    gives_floats: bool
+    columns: int | None
+
+
+@frozen
+class ConvolveIntegers(Operation):
+    """Bytes, less their zero point, with constant bytes. Rows by a matrix have a window of one pixel."""
+
+    channels: int
+    outputs: int
+    window: Window
+    groups: int
+    is_transposed: bool
+    has_weight_offsets: bool
+
+
+@frozen
+class ConvolveBytesDepthwise(Operation):
+    """As `ConvolveIntegers`, with a zero point for each channel."""
+
+    channels: int
+    window: Window
+    has_weight_offsets: bool
 
 
 @frozen
@@ -85,6 +107,7 @@ class Pool(Operation):
     channels: int
     window: Window
     mode: PoolingMode
+    takes_bytes: bool = False
 
 
 class Reach(IntEnum):

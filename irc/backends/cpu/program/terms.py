@@ -39,6 +39,10 @@ class Op(Enum):
     """Scans over the rows of a loop, with and without the element at hand."""
     SHIFT_LEFT, SHIFT_RIGHT, BITS = range(66, 69)
     """The last gives the same bits another type."""
+    QUANTIZE = 69
+    """(steps, zero): roundeven(steps) + zero, saturated to a u8. NaN gives 0."""
+    DEQUANTIZE = 70
+    """(levels, zero, scale): (levels - zero) * scale. Kernels on bytes take it apart."""
 
     __hash__ = object.__hash__  # Enum's own is written in Python.
 
@@ -237,6 +241,14 @@ def loads_in(roots: Iterable[Term]) -> list[Access]:
 
 def places_in(roots: Iterable[Term]) -> list[Affine]:
     return [term.place for term in ordered(roots) if isinstance(term, Coordinate)]
+
+
+def is_uniform(term: Term, axes: Iterable[int] | None = None) -> bool:
+    """Is it the same all along these axes, or else along all?"""
+    places = places_in([term])
+    if axes is None:
+        return all(stride == 0 for place in places for stride in place.strides)
+    return all(place.strides[axis] == 0 for axis in axes for place in places)
 
 
 def reindexed(root: Term, change: Callable[[Affine], Affine]) -> Term:

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 from attrs import define, fields, frozen
 
-from irc.backends.cpu.codegen import Builder, Value
-from irc.backends.cpu.loops.arithmetic import compute, is_scalar_only
+from irc.backends.cpu.codegen import Builder, Type, Value
+from irc.backends.cpu.loops.arithmetic import compute, in_memory, is_scalar_only
 from irc.backends.cpu.loops.code import Instruction, flattened
 from irc.backends.cpu.program.buffers import Address, Buffer, Matrix
 from irc.backends.cpu.program.sizes import nominal, product
 from irc.backends.cpu.program.steps import LoopNest, Producer, Step
 from irc.backends.cpu.program.tensor import Tensor
 from irc.backends.cpu.program.terms import COSTLY, Access, Affine, Coordinate, Op, Term
-from irc.core.element_type import f32
+from irc.core.element_type import f32, i8, i32, u8
 
-_MOST_OPERANDS = 8
+_MOST_OPERANDS, _MOST_SCALARS = 8, 24
+_TYPES = (f32, i32, i8, u8)
 _FEWEST_COLUMNS = 5
 """With fewer, a costly epilogue would leave most lanes idle."""
 
@@ -25,6 +26,7 @@ class EpilogueCode:
 
     code: tuple[Instruction, ...]
     operands: tuple[str, ...]
+    types: tuple[Type, ...]
 
     def __call__(self, b: Builder, result: Value, operands: Sequence[Value]) -> Value:
         values: list[Value] = []
@@ -59,7 +61,7 @@ def with_epilogues(given: Sequence[Step], results: Sequence[Buffer]) -> list[Ste
     producers: dict[Buffer, tuple[int, Producer]] = {}
     steps: dict[int, Step] = dict(enumerate(given))
     for at, step in enumerate(given):
-        if isinstance(step, Producer) and step.result.start.buffer.type is f32:
+        if isinstance(step, Producer):
             producers[step.result.start.buffer] = at, step
         elif isinstance(step, LoopNest) and not step.rows and len(step.stores) == 1:
             found = [producers[b] for b in step.reads if b in producers and readers[b] == {step}]
@@ -78,7 +80,7 @@ def _fused(producer: Producer, loop: LoopNest) -> FusedProducer | None:
         return None
     order = Tensor(loop.shape, own).natural_order()
     flat = Tensor(loop.shape, loop.stores[0]).transposed(order).reshaped((rows, columns))
-    if flat is None or flat.type is not f32:
+    if flat is None or flat.type not in _TYPES:
         return None
     whole = "full" if rows != 1 else "column" if columns > 1 else "scalar"
     operands: dict[tuple[Buffer, Affine], tuple[int, str, Matrix]] = {}
@@ -99,24 +101,27 @@ def _fused(producer: Producer, loop: LoopNest) -> FusedProducer | None:
         if not isinstance(term, Access):
             return None
         kind, place = matrix(term)
-        if term.type is not f32 or (term.buffer is buffer and (kind, place) != (whole, producer.result)):
+        if term.type not in _TYPES or (term.buffer is buffer and (kind, place) != (whole, producer.result)):
             raise _Unfit
         if term.buffer is buffer:
-            return Instruction(Op.RESULT, f32)
+            return Instruction(Op.RESULT, term.type)
         number, _, _ = operands.setdefault((term.buffer, term.place), (len(operands), kind, place))
-        return Instruction(Op.OPERAND, f32, pointer=number)
+        return Instruction(Op.OPERAND, term.type, pointer=number)
 
     try:
         code, (kind, result) = flattened([flat.term.args[1]], leaf), matrix(flat.access)
     except _Unfit:
         return None
-    if kind != whole or len(operands) > _MOST_OPERANDS or any(map(is_scalar_only, code)):
+    kinds = tuple(kind for _, kind, _ in operands.values())
+    scalars = kinds.count("scalar")
+    if kind != whole or len(kinds) - scalars > _MOST_OPERANDS or scalars > _MOST_SCALARS:
+        return None
+    if any(map(is_scalar_only, code)):
         return None
     if columns < _FEWEST_COLUMNS and any(instruction.op in COSTLY for instruction in code):
         return None
-    epilogue = (
-        EpilogueCode(tuple(code), tuple(kind for _, kind, _ in operands.values())) if code[1:] else None
-    )
+    types = tuple(in_memory(own.type) for own in (flat.buffer, *(operand for operand, _ in operands)))
+    epilogue = EpilogueCode(tuple(code), kinds, types) if code[1:] else None
     kept = {field.name: getattr(producer, field.name) for field in fields(Producer)}
     kept.update(result=result, labels=tuple(dict.fromkeys(producer.labels + loop.labels)))
     places = [place for _, _, place in operands.values()]

@@ -19,6 +19,7 @@ from irc.backends.cpu.program.steps import (
     WriteState,
 )
 from irc.backends.cpu.scheduling.epilogues import with_epilogues
+from irc.backends.cpu.scheduling.folding import with_folded_scales
 from irc.backends.cpu.scheduling.launches import Launch
 from irc.backends.cpu.scheduling.memory import Layout, plan_memory
 from irc.backends.cpu.scheduling.selection import Selector
@@ -49,7 +50,8 @@ class Segment(Step):
 def schedule(program: Program, target: Target, options: Options) -> Program:
     """The same program, of Segments and ArraySteps."""
     selector, steps = Selector(target, options), list[Step]()
-    for group in _groups(with_epilogues(_needed(program), program.results)):
+    needed = with_folded_scales(_needed(program)) if options.level >= 2 else _needed(program)
+    for group in _groups(with_epilogues(needed, program.results)):
         if isinstance(group, Repeat):
             steps.append(evolve(group, body=schedule(group.body, target, options)))
         elif isinstance(group, Branch):

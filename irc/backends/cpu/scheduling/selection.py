@@ -24,6 +24,7 @@ from irc.core.element_type import Array, u8
 
 _PLAIN_KERNELS: dict[type[Operation], Any] = {
     operations.MultiplyBatches: kernels.MatMul,
+    operations.MultiplyIntegerBatches: kernels.IntegerMatMul,
     operations.Pool: kernels.Pooling,
     operations.MergeParts: kernels.AttentionMerge,
     operations.Recur: kernels.Recurrence,
@@ -56,8 +57,12 @@ class Selector:
         match operation:
             case operations.Multiply(depth, columns, may_narrow):
                 return kernels.Gemm(target, depth, columns, epilogue, bf16 and may_narrow)
-            case operations.MultiplyIntegers(depth, columns, gives_floats, has_weight_offsets):
-                return kernels.IntegerGemm(target, depth, columns, epilogue, gives_floats, has_weight_offsets)
+            case operations.ConvolveIntegers(channels, outputs, window, groups, is_transposed, has_offsets):
+                return kernels.IntegerConvolution(
+                    target, channels, outputs, window, groups, is_transposed, has_offsets, epilogue
+                )
+            case operations.ConvolveBytesDepthwise(channels, window, has_offsets):
+                return kernels.IntegerDepthwiseConvolution(target, channels, window, has_offsets, epilogue)
             case operations.Convolve(channels, outputs, window, groups, pixels, tolerates_noise):
                 winograd = self.options.winograd and tolerates_noise
                 return kernels.convolution(
@@ -89,7 +94,11 @@ class Selector:
         in_step = [
             m.start.buffer for m in full if (m.start.offset, m.stride) == (result.start.offset, result.stride)
         ]
-        spare = [buffer for buffer in in_step if step.reads.count(buffer) == 1]
+        spare = [
+            buffer
+            for buffer in in_step
+            if step.reads.count(buffer) == 1 and buffer.type is result.start.buffer.type
+        ]
         kernel = self._kernel(step.operation, epilogue)
         return Launch(kernel, addresses, arguments, step.writes, step.rows, step.flops, spare)
 

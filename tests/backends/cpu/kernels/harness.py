@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from irc._system.pages import system_function
-from irc.backends.cpu.codegen import Plan, Target, define, stored_as
+from irc.backends.cpu.codegen import Plan, Target, define, f32, stored_as
 from irc.backends.cpu.codegen.builder import closure
 from irc.backends.cpu.codegen.llvm import assembly, module_text
 from irc.backends.cpu.codegen.objects import Objects
@@ -124,6 +124,7 @@ class Residual:
     """An epilogue with an operand of each kind."""
 
     operands = ("full", "column", "scalar")
+    types = (f32,) * 4
 
     def __call__(self, b, result, operands):
         full, column, scalar = operands

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from irc.backends.cpu.kernels import Gemm, IntegerGemm, MatMul
+from irc.backends.cpu.kernels import Gemm, MatMul
 from tests.backends.cpu.kernels.harness import (
     Residual,
     assert_close,
@@ -53,33 +53,6 @@ def test_bf16_rounds_both_sides_and_sums_in_f32(target, depth, columns):
     assert_close(
         result, a.astype(ml_dtypes.bfloat16).astype(float) @ weights.astype(ml_dtypes.bfloat16).astype(float)
     )
-
-
-@runnable("avx512vnni", "avx512", "avxvnni", "avx2", "sse2", "aarch64dot", "aarch64")
-@pytest.mark.parametrize(
-    ("depth", "columns", "dtype", "symmetric", "dequantize"),
-    [(64, 100, np.int8, True, True), (4103, 19, np.uint8, False, False), (7, 1, np.int8, False, True)],
-)
-def test_integer_gemm_is_exact(target, depth, columns, dtype, symmetric, dequantize):
-    rng = np.random.default_rng(depth)
-    weights, zero_points = (rng.integers(0, 256, s).astype(dtype) for s in ((depth, columns), columns))
-    zero_points *= not symmetric
-    weights[:, 0] = np.iinfo(dtype).max  # With a row of 255, this saturates 16-bit sums.
-    scales, bias, scale = floats(rng, columns), floats(rng, columns), floats(rng, 1)
-    needs = IntegerGemm.needs_zero_points(weights, zero_points)
-    assert needs != symmetric
-    kernel = IntegerGemm(target, depth, columns, None, dequantize, needs)
-    constant = packed(kernel, weights, bias, zero_points, scales)
-    for rows in ROWS[:-1]:
-        a = rng.integers(0, 256, (rows, depth), np.uint8)
-        a[:1] = 255
-        exact = (a.astype(int) - 77) @ (weights.astype(int) - zero_points)
-        out = np.zeros((rows, columns), np.float32 if dequantize else np.int32)
-        result = run(kernel, kernel.plan(2, rows), a, constant, out, np.uint8([77]), scale)[2]
-        if dequantize:
-            assert_close(result, exact * scales * scale + bias)
-        else:
-            np.testing.assert_array_equal(result, exact)
 
 
 @every_width

@@ -16,7 +16,9 @@ ARM = named_target("aarch64")
     ("kernel", "instruction"),
     [
         (kernels.Gemm(ARM, 70, 19, Residual()), "fmla"),
-        (kernels.IntegerGemm(ARM, 70, 19), "mla"),
+        (kernels.IntegerConvolution(ARM, 70, 19, Window((3, 3)), has_weight_offsets=True), "mla"),
+        (kernels.IntegerDepthwiseConvolution(ARM, 6, Window((3, 3))), "mla"),
+        (kernels.IntegerMatMul(ARM), "mla"),
         (kernels.MatMul(ARM, True), "fmla"),
         (kernels.Attention(ARM, Attend(8, 6, "boolean")), "fmla"),
         (kernels.convolution(ARM, 3, 16, Window((3, 3), (2, 2))), "fmla"),
@@ -29,6 +31,16 @@ ARM = named_target("aarch64")
 )
 def test_compiles_to_vector_code_for_aarch64(kernel, instruction):
     assert re.search(rf"\b{instruction}(\s+v\d+)?\.4s", assembly_of(kernel, ARM))
+
+
+def test_bytes_take_the_dot_instruction_of_arm():
+    target = named_target("aarch64dot")
+    for kernel in (
+        kernels.IntegerConvolution(target, 70, 19, Window((3, 3)), has_weight_offsets=True),
+        kernels.IntegerDepthwiseConvolution(target, 6, Window((3, 3))),
+        kernels.IntegerMatMul(target, transpose_b=True),
+    ):
+        assert "sdot" in assembly_of(kernel, target)
 
 
 @pytest.mark.parametrize(

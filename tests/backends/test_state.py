@@ -1,6 +1,9 @@
 """Carried state. The expected values come from the model as it was, with the arrays passed on by hand."""
 
+import json
 import pickle
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -8,6 +11,8 @@ import pytest
 
 import irc
 from irc import f32, i32, i64, ops
+from irc.backends.cpu.runtime.container import Encoded, decoded
+from irc.backends.cpu.runtime.tensors import adopt
 from irc.core.relaxation import loosen
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*numpy")
@@ -67,8 +72,6 @@ def advance(run, function, feed, state):
 
 def place_of(run, name):
     """The address of a variable's elements."""
-    from irc.backends.cpu.runtime.tensors import adopt
-
     state = run._variables
     return adopt(state._machine.share(state.address, state._numbers[name]), state._machine).ctypes.data
 
@@ -326,3 +329,44 @@ def test_a_failure_after_the_last_assignment_changes_nothing(backend, kind):
 def test_a_wrong_carry_is_named(carry, words):
     with pytest.raises((irc.IrcError, TypeError), match=words):
         irc.compile(decoder(), "interpreter", carry=carry)
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_nameless_sizes_are_taken_for_equal_and_may_still_stretch(is_saved, tmp_path):
+    x, shift = (ops.Parameter(f32, "[?]", name=name) for name in ("x", "shift"))
+    caches = [
+        ops.Concat([ops.ReadValue(None, name, f32, "[?]"), (x + shift) * n], 0) for n, name in enumerate("ab")
+    ]
+    function = irc.Function([caches[0] + caches[1]], [x, shift], sinks=list(map(ops.Assign, caches, "ab")))
+    run, expected = irc.compile(function), []
+    assert "broadcast(" not in run.describe()
+    if is_saved:
+        run.save(tmp_path / "model.ircx")
+        run = irc.load_compiled(tmp_path / "model.ircx")
+    for feed in ([[1, 2], [3, 4]], [[5, 6, 7], [1]], [[2], [1, 2]], [[8], [9]]):
+        expected += np.add(*feed).tolist()
+        assert run(feed)[0].tolist() == expected
+
+
+def test_a_saved_program_from_before_trimming_still_runs(tmp_path):
+    """Its manifest only names the variables, and its machine has ten functions."""
+    total = ops.ReadValue([0.0], "total") + 1
+    irc.compile(irc.Function([total], [], sinks=[ops.Assign(total, "total")])).save(
+        path := tmp_path / "a.ircx"
+    )
+    encoded = Encoded(decoded(memoryview(path.read_bytes())))
+    manifest = json.loads(encoded._manifest)
+    del manifest["states"]
+    [[_, _, code]] = manifest["machines"]
+    code[1] = {name: offset for name, offset in code[1].items() if name not in ("share", "trimmed")}
+    encoded._manifest = json.dumps(manifest, separators=(",", ":")).encode().ljust(len(encoded._manifest))
+    with path.open("wb") as stream:
+        encoded.write(stream)
+    script = """if True:
+        import sys, irc
+        run = irc.load_compiled(sys.argv[1])
+        run.set_state({"total": run()[0] * 5})
+        print(run.fork()()[0], run.get_state()["total"], *run.variables)
+    """
+    printed = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    assert printed.stdout.split() == ["[6.]", "[5.]", "total", "(dynamic[...])"], printed.stderr

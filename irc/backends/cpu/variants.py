@@ -17,7 +17,10 @@ class Variant(NamedTuple):
     overridden: tuple[int, ...] = ()
     """The inputs that are fed in spite of a default. The others' defaults can be packed as weights."""
     allows_zero: bool = False
-    """Whether a size in a Reshape's target may be 0, which means something else there."""
+    """Whether a size in a Reshape's target may be 0, which means something else there.
+
+    Such a variant also lets a decoder's inputs stretch to each other.
+    """
     needs_ranks: bool = True
     """Whether to give up if a rank depends on which sizes are 1, as it does after a Squeeze without axes."""
     pattern: tuple[tuple[int, ...], ...] | None = None
@@ -31,7 +34,8 @@ class Variant(NamedTuple):
                 function, {place: (n, n < 2) for place, n in sizes.items()}, list(map(len, self.pattern))
             )
         nonzero = [] if self.allows_zero else _doubtful_places(function)
-        return _narrowed(function, dict.fromkeys(nonzero, (1, False))) if nonzero else function
+        function = _narrowed(function, dict.fromkeys(nonzero, (1, False))) if nonzero else function
+        return function if self.allows_zero else _unstretched(function)
 
 
 def for_feed(
@@ -50,7 +54,14 @@ def for_saving(source: Function, *, takes_defaults: bool) -> list[Variant]:
     )
     is_relaxed = bool(loose_places(source.parameters)) and not is_relied_on(source)
     cautious = Variant(is_relaxed, overridden, allows_zero=True, needs_ranks=False)
-    return [Variant(), cautious] if is_relaxed or overridden or _doubtful_places(source) else [cautious]
+    differs = is_relaxed or overridden or _doubtful_places(source) or _unstretched(source) is not source
+    return [Variant(), cautious] if differs else [cautious]
+
+
+def _unstretched(function: Function) -> Function:
+    from irc.backends.cpu.stretching import unstretched
+
+    return unstretched(function) if function.sinks else function
 
 
 def _doubtful_places(function: Function) -> list[Place]:

@@ -63,7 +63,8 @@ def _as_append(node: Node) -> _Append | None:
             return None
         old, rows = _origin(picker.data), picker.indices
     is_stored = any(type(reader) is ops.Assign for reader in _readers(node.output()))
-    return _Append(old, axis, rows) if type(old.node) is ops.ReadValue and is_stored else None
+    was_stored = type(old.node) is ops.ReadValue and _is_spaceable(old)
+    return _Append(old, axis, rows) if was_stored and is_stored else None
 
 
 def _is_spaceable(value: Output) -> bool:

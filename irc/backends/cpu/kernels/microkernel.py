@@ -32,6 +32,13 @@ class Runs(NamedTuple):
     steps: Index
 
 
+class Fetch(NamedTuple):
+    """Bytes to bring into the cache in the course of a product."""
+
+    start: Pointer
+    size: Value
+
+
 @frozen
 class Tile:
     arithmetic: Arithmetic
@@ -62,13 +69,14 @@ class Tile:
         sums: Callable[[Value], Rows],
         left_step: Index | None = None,
         stream: int = 0,
+        fetch: Fetch | None = None,
         before: Callable[[Value, Value], None] | None = None,
     ) -> Iterator[tuple[Value, Value]]:
         """Multiply `count` rows by a panel, and yield the range of rows of each tile once it is stored.
 
         `sums(first)` is where the tile that starts at that row goes. `left_step` is the distance along the
         inner axis if that is not contiguous. `stream` is the panel's size in bytes, if as many bytes after it
-        should be fetched meanwhile.
+        should be fetched meanwhile. `fetch` names other memory to be fetched.
         """
         b = count.b
         # The tiles are of nearly equal height, since a short one would wait on its own sums.
@@ -76,7 +84,9 @@ class Tile:
         short, taller = count // tiles, count % tiles
         pace = (4 * self.width + tiles - 1) // tiles
         ahead = panel.cast(u8) + tiles.eq(1).select(NEAR_PREFETCH, stream)
-        callee = Microkernel(self, strided=left_step is not None, streams=stream > 0)
+        if fetch:
+            ahead, pace = fetch.start, fetch.size // (tiles * runs.number * runs.steps) + 1
+        callee = Microkernel(self, strided=left_step is not None, streams=bool(stream or fetch))
         rows, first = b.stack(i64, self.rows), b.variable(b.value(0))
         for index in b.range(tiles.at_most(count)):
             height = short + (index < taller).cast(i64)
@@ -109,6 +119,7 @@ class Tile:
         add: bool = False,
         left_step: Index | None = None,
         stream: int = 0,
+        fetch: Fetch | None = None,
     ) -> None:
         """Put a whole product in `sums`, or add it to them."""
         b = panel.b
@@ -123,6 +134,7 @@ class Tile:
             sums=sums.part,
             left_step=left_step,
             stream=stream,
+            fetch=fetch,
         ):
             pass
 

@@ -44,6 +44,8 @@ from irc.core.output import Output
 from irc.core.symint import INT64_MAX, SymInt
 
 _LIGHT_WEIGHT = 8
+_MOST_WIDENED = 1 << 15
+"""Constants of 16-bit floats up to this size, such as biases, are held as f32."""
 
 
 class Declined(Exception):
@@ -240,7 +242,8 @@ class Lowerer:
             value = float(array.flat[0]) if type.is_float else int(array.flat[0])
             if is_inner or not type.is_float or value * 2 in range(-12, 13):
                 return Tensor(array.shape, Number(value, working_type(type)))
-        return self.stored(array)
+        is_widened = working_type(type) is not type and array.size <= _MOST_WIDENED
+        return self.stored(array.astype(working_type(type).dtype) if is_widened else array)
 
     def stored(self, array: Array) -> Tensor:
         """A view of a constant, which has one buffer however many nodes and bodies use it."""

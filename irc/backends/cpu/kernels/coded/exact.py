@@ -6,7 +6,7 @@ from irc.backends.cpu.codegen import Pointer, Value, f32
 from irc.backends.cpu.kernels.arithmetic import Arithmetic
 from irc.backends.cpu.kernels.coded.method import Method
 from irc.backends.cpu.kernels.coded.strips import Span
-from irc.backends.cpu.kernels.microkernel import Tile
+from irc.backends.cpu.kernels.microkernel import Fetch, Tile
 from irc.backends.cpu.kernels.vectors import Rows
 
 _CHAINS = 2
@@ -55,5 +55,7 @@ class Exact(Method):
             for position, level, gain in span.levels(column):
                 (target.cast(f32) + (position * self.width + column)).store(level * (scales * (1 / gain)))
 
-    def add_tile(self, sums: Rows, count: Value, left: Rows, depth: Value, panel: Pointer) -> None:
-        self._tile.multiply_into(sums, count, left, depth, panel.cast(f32), add=True)
+    def add_tile(
+        self, sums: Rows, count: Value, left: Rows, depth: Value, panel: Pointer, fetch: Fetch
+    ) -> None:
+        self._tile.multiply_into(sums, count, left, depth, panel.cast(f32), add=True, fetch=fetch)

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from irc.backends.cpu.codegen import Builder, Pointer, Target, Type, Value, f32, u8
 from irc.backends.cpu.kernels.coded.strips import STRIP, Span
+from irc.backends.cpu.kernels.microkernel import Fetch
 from irc.backends.cpu.kernels.vectors import Rows
 from irc.backends.cpu.program.coding import Coding
 
@@ -47,7 +48,9 @@ class Method:
         """`target` is the strip's first column in a span of a panel."""
         raise NotImplementedError
 
-    def add_tile(self, sums: Rows, count: Value, left: Rows, depth: Value, panel: Pointer) -> None:
+    def add_tile(
+        self, sums: Rows, count: Value, left: Rows, depth: Value, panel: Pointer, fetch: Fetch
+    ) -> None:
         raise NotImplementedError
 
 

@@ -23,7 +23,8 @@ from irc.backends.cpu.kernels.coded.method import Method, RowByStrip, Unpacking
 from irc.backends.cpu.kernels.coded.rounded import Rounded
 from irc.backends.cpu.kernels.coded.strips import STRIP, Strips
 from irc.backends.cpu.kernels.epilogue import Destination, Epilogue
-from irc.backends.cpu.kernels.tasks import CACHE_LINE, Product, aligned, share, unravel, useful_threads
+from irc.backends.cpu.kernels.microkernel import Fetch
+from irc.backends.cpu.kernels.tasks import Product, aligned, share, unravel, useful_threads
 from irc.backends.cpu.kernels.vectors import Piece, Rows, clear, pieces
 from irc.backends.cpu.program.coding import CodedMatrix
 
@@ -143,10 +144,9 @@ class CodedGemm:
                     if few:
                         self._stream(weights, strips, left, rows, sums)
                     else:
-                        for offset in b.range(0, pace, CACHE_LINE):
-                            (upcoming.value + offset).prefetch(2)
+                        fetch = Fetch(upcoming.value, pace)
+                        self._add_tile(sums.part(first), end - first, left.part(first), start, stop, fetch)
                         upcoming.value += pace
-                        self._add_tile(sums.part(first), end - first, left.part(first), start, stop)
                 yield first, end, stop.eq(spans)
 
     def _stream(self, weights: Rows, strips: Value, left: Rows, rows: Value, sums: Rows) -> None:
@@ -155,13 +155,13 @@ class CodedGemm:
             for row in b.range(rows):
                 b.run(kernel, 0, left(row), weights(strip), sums(row) + strip * STRIP, self.matrix.spans)
 
-    def _add_tile(self, sums: Rows, rows: Value, left: Rows, start: Value, stop: Value) -> None:
+    def _add_tile(self, sums: Rows, rows: Value, left: Rows, start: Value, stop: Value, fetch: Fetch) -> None:
         """For the spans from `start` to `stop`, which the panel holds."""
         b, method, span = rows.b, self._method, self.matrix.coding.span
         with b.when(start.eq(0)):
             clear(sums.start, rows * method.width)
         depth = (stop * span).at_most(self.matrix.depth) - start * span
-        method.add_tile(sums, rows, left.part(0, start * method.input_span), depth, b.scratch)
+        method.add_tile(sums, rows, left.part(0, start * method.input_span), depth, b.scratch, fetch)
 
     def _unpack(self, weights: Rows, strips: Value, start: Value, stop: Value) -> None:
         """A narrow panel repeats its last strip, since stale numbers could be subnormal and slow."""

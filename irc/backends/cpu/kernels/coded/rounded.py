@@ -7,6 +7,8 @@ from irc.backends.cpu.kernels.coded.dots import Dots, dots_for
 from irc.backends.cpu.kernels.coded.method import Method
 from irc.backends.cpu.kernels.coded.rounding import Header
 from irc.backends.cpu.kernels.coded.strips import Span
+from irc.backends.cpu.kernels.microkernel import Fetch
+from irc.backends.cpu.kernels.tasks import CACHE_LINE
 from irc.backends.cpu.kernels.vectors import Rows
 from irc.backends.cpu.program.coding import SPAN_HEADER_BYTES
 
@@ -73,9 +75,21 @@ class Rounded(Method):
                 if row is not None:
                     (target.cast(row.type.scalar) + (index * self.width + column)).store(row)
 
-    def add_tile(self, sums: Rows, count: Value, left: Rows, depth: Value, panel: Pointer) -> None:
+    def add_tile(
+        self, sums: Rows, count: Value, left: Rows, depth: Value, panel: Pointer, fetch: Fetch
+    ) -> None:
         spans = (depth + (self.coding.span - 1)) // self.coding.span
-        count.b.run(_Tile(self), count, left.start, panel, sums.start, left.stride, spans)
+        count.b.run(
+            _Tile(self),
+            count,
+            left.start,
+            panel,
+            sums.start,
+            fetch.start,
+            left.stride,
+            spans,
+            fetch.size // spans + 1,
+        )
 
 
 @frozen
@@ -86,10 +100,13 @@ class _Tile:
 
     def emit(self, b: Builder) -> None:
         method = self.method
-        left, panel, sums, (stride, spans) = b.pointer(u8), b.pointer(u8), b.pointer(f32), b.integers(2)
+        left, panel, sums, upcoming = b.pointer(u8), b.pointer(u8), b.pointer(f32), b.pointer(u8)
+        stride, spans, pace = b.integers(3)
         for height in b.switch(b.task, range(1, method.height + 1)):
             rows = [b.opaque(left + row * stride) for row in range(height)]
             for number in b.range(spans):
+                for offset in b.range(0, pace, CACHE_LINE):
+                    (upcoming + (number * pace + offset)).prefetch(2)
                 inputs = [row + number * method.input_span for row in rows]
                 weights = Rows((panel + number * method.panel_span_bytes).cast(i32), method.width)
                 self._add_span(b, inputs, weights, Rows(sums, method.width))

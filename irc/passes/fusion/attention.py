@@ -1,5 +1,7 @@
 """Recognises attention."""
 
+from collections.abc import Sequence
+
 from irc import ops
 from irc.core.element_type import Array
 from irc.core.output import Output
@@ -20,7 +22,7 @@ def _unscaled(value: Output) -> tuple[Output, float]:
     return value, 1.0
 
 
-def _readings(scores: Output) -> list[tuple[Output, Output | None]]:
+def readings_of(scores: Output) -> list[tuple[Output, Output | None]]:
     """The ways to read `scores` as a scaled product and a mask."""
     node = scores.node
     if isinstance(node, ops.Add) and len(scores.uses) == 1:
@@ -34,12 +36,31 @@ _WITHOUT_NAN = match(
 )
 
 
-@rule(match(ops.MatMul, either(_SOFTMAX, _WITHOUT_NAN), "value"), changes_rounding=True)
+WEIGHTED_VALUES = match(ops.MatMul, either(_SOFTMAX, _WITHOUT_NAN), "value")
+
+
+@rule(WEIGHTED_VALUES, changes_rounding=True)
 def fuse_attention(
     node: ops.MatMul, softmax: ops.Softmax, scores: Output, value: Output, fill: Array | None = None
 ) -> Replacement:
     """softmax(q @ k * scale + mask) @ v. The mask stays a summand, so -inf does what it did."""
-    zeroes_nan = fill is not None
+    return attention(node, softmax, readings_of(scores), value, fill)
+
+
+def attention(
+    node: ops.MatMul,
+    softmax: ops.Softmax,
+    readings: Sequence[tuple[Output, Output | None]],
+    value: Output,
+    fill: Array | None,
+    *,
+    may_stretch: bool = False,
+) -> Replacement:
+    """What `WEIGHTED_VALUES` matched, by the first reading of its scores that fits.
+
+    With `may_stretch`, the query is broadcast for a mask that may have more rows.
+    """
+    zeroes_nan, scores = fill is not None, softmax.data
     if len(softmax.output().uses) > 1 + zeroes_nan or (
         fill is not None and (fill.shape not in ((), (1,)) or fill.any())
     ):
@@ -51,7 +72,7 @@ def fuse_attention(
         or node.transpose_b
     ):
         return Decline("the Softmax is not along the axis that the second product sums")
-    for term, mask in _readings(scores):
+    for term, mask in readings:
         raw, scale = _unscaled(term)
         product = raw.node
         if (
@@ -63,25 +84,32 @@ def fuse_attention(
             continue
         if value.element_type not in FUSED_TYPES or min(x.rank or 0 for x in (*product.inputs, value)) < 3:
             return Decline("an operand has no batch axis, or the type is f64")
-        if product.b.constant is not None or (mask is not None and not _is_within(mask, raw, value)):
+        query, (fits_queries, fits_keys) = (
+            product.a,
+            (True, True) if mask is None else _fits(mask, raw, value),
+        )
+        if mask is not None and may_stretch and fits_keys and not fits_queries:
+            rows = ops.Concat([ops.ShapeOf(mask).output()[-2:-1], [1]], 0)
+            query, fits_queries = ops.Broadcast(query, rows, mode="bidirectional").output(), True
+        if product.b.constant is not None or not (fits_queries and fits_keys):
             return Decline("the keys are weights, or the mask may be larger than the scores")
         if refusal := noise_refusal(node.output()):
             return refusal
         key = (
             product.b if product.transpose_b else transposed(product.b, last_two_swapped(product.b.rank or 0))
         )
-        return ops.ScaledDotProductAttention(product.a, key, value, mask, scale, zeroes_nan=zeroes_nan)
+        return ops.ScaledDotProductAttention(query, key, value, mask, scale, zeroes_nan=zeroes_nan)
     return Decline("the scores are not a product with no other use")
 
 
-def _is_within(mask: Output, scores: Output, value: Output) -> bool:
-    """Can the mask add no queries and no keys? A dynamic size of the scores could be 1 and stretch."""
+def _fits(mask: Output, scores: Output, value: Output) -> tuple[bool, bool]:
+    """Can the mask add no queries, and no keys? A dynamic size of the scores could be 1 and stretch."""
     if mask.rank is None or not 2 <= mask.rank <= len(scores.partial_shape):
-        return False
+        return False, False
     pairs = zip(mask.partial_shape[-2:], scores.partial_shape[-2:], strict=True)
     queries, keys = (size == 1 or size.same_as(limit) or not limit.compatible(1) for size, limit in pairs)
     # More keys would not fit the values.
-    return queries and (keys or scores.partial_shape[-1].same_as(value.partial_shape[-2]))
+    return queries, keys or scores.partial_shape[-1].same_as(value.partial_shape[-2])
 
 
 @rule(match(ops.ScaledDotProductAttention), changes_rounding=True)

@@ -7,14 +7,13 @@ import numpy as np
 
 from irc import ops
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
-from irc.backends.cpu.lowering.products import floats, row_major, stacked, steps_of
+from irc.backends.cpu.lowering.products import floats, repeated_heads, row_major, stacked, steps_of
 from irc.backends.cpu.program.operations import PARTIAL_EXTRAS, Attend, MergeParts, Reach
 from irc.backends.cpu.program.sizes import Shape, Size, abbreviated, apply, either, is_less, product
 from irc.backends.cpu.program.steps import Invoke, LoopNest
 from irc.backends.cpu.program.tensor import Tensor
 from irc.backends.cpu.program.terms import Op, position, size_term
 from irc.core.element_type import boolean, f32, i32
-from irc.core.output import Output
 
 _HIDING = 1e30
 """An additive mask hides the keys for which it is this far below the highest of its row."""
@@ -36,17 +35,10 @@ def attend(lower: Lowerer, node: ops.ScaledDotProductAttention) -> Tensor:
         raise Declined("the scale is not positive")
     lower.same(given[1].shape[-1], depth, "the sizes of queries and keys")
     lower.same(given[1].shape[-2], keys, "the numbers of keys and values")
-    shared = [_repeated_heads(lower, source, batch) for source in (node.key, node.value)]
     batches, group = [batch] * 3, 1
-    if node.grouped:
-        heads = given[1].shape[-3]
-        is_plain = len(batch) == 2 and all(tensor.shape[-3] == heads for tensor in given[1:])
-        if not (is_plain and isinstance(heads, int) and isinstance(batch[1], int)):
-            raise Declined("the groups of heads are not static")
-        batches[1:], group = [(batch[0], heads)] * 2, batch[1] // heads
-    elif shared[0] and shared[1] and shared[0][1] == shared[1][1]:
-        (given[1], group), (given[2], _) = shared[0], shared[1]
-        batches[1:] = [(batch[0], given[1].shape[1])] * 2
+    if (shared := _shared_heads(lower, node, given[1:], batch)) is not None:
+        given[1:], group = shared
+        batches[1:] = [(batch[0], batch[1] // group)] * 2
     views = [stacked(lower, row_major(lower, t), sizes) for t, sizes in zip(given, batches, strict=True)]
     # Heads lie side by side, as the projection that follows wants them.
     result = lower.allocate(f32, (*views[0].shape[:3], width), [0, 2, 1, 3])
@@ -99,15 +91,21 @@ def _reach(lower: Lowerer, mask: Tensor) -> Tensor:
     return reach
 
 
-def _repeated_heads(lower: Lowerer, value: Output, batch: Shape) -> tuple[Tensor, int] | None:
-    """For keys or values with each head repeated for a group of queries: the originals, and how often."""
-    if type(value.node) is not ops.Reshape or value.node.data.rank != 5 or value.rank != 4 or len(batch) != 2:
-        return None
-    spread = lower.tensor(value.node.data)
-    count, heads, group, *rest = spread.shape
-    is_repeated = spread.is_view and spread.strides[2] == 0 and isinstance(heads, int)
-    if not (is_repeated and isinstance(group, int) and heads * group == batch[1]):
-        return None
-    if (count, heads * group, *rest) != lower.shape(value):
-        return None
-    return spread.arranged((count, heads, *rest), [0, 1, 3, 4]), group
+def _shared_heads(
+    lower: Lowerer, node: ops.ScaledDotProductAttention, given: list[Tensor], batch: Shape
+) -> tuple[list[Tensor], int] | None:
+    """The distinct keys and values, and how many heads of the query share each."""
+    key, value = (repeated_heads(lower, source, batch) for source in (node.key, node.value))
+    if key and value and key.shape[2] == value.shape[2] and not node.grouped:
+        given = [
+            spread.arranged((*spread.shape[:2], *spread.shape[3:]), [0, 1, 3, 4]) for spread in (key, value)
+        ]
+    if len(batch) == 2 and isinstance(batch[1], int) and all(tensor.rank == 4 for tensor in given):
+        if all(tensor.is_view and tensor.strides[1] == 0 for tensor in given):
+            given = [tensor.sliced(1, 0, 1) for tensor in given]
+        heads = given[0].shape[1]
+        if isinstance(heads, int) and heads == given[1].shape[1]:
+            return given, batch[1] // heads
+    if node.grouped:
+        raise Declined("the groups of heads are not static")
+    return None

@@ -8,6 +8,7 @@ from irc.core.function import Function
 from irc.core.legalize import legalize
 from irc.ops import Call
 from irc.passes import Manager, Pass, pipeline
+from irc.passes.fusion.decoders import decoders
 from irc.passes.upgrade import Upgrade
 from irc.rewrite import Rewriter
 
@@ -24,7 +25,8 @@ class _InlineCalls(Pass):
 
 def prepared(function: Function, level: int, advance: Callable[[str], None] = lambda step: None) -> Function:
     copy = function.clone()
-    steps = [_InlineCalls(), *(pipeline(level, fold_budget=_FOLD_BUDGET) or [Upgrade()]), RoundFakeWeights()]
+    optimizer = pipeline(level, fold_budget=_FOLD_BUDGET, extra=[decoders]) or [Upgrade()]
+    steps = [_InlineCalls(), *optimizer, RoundFakeWeights()]
     rewriter = Rewriter(allow_rounding=level >= 2)
     Manager(steps, rewriter=rewriter, after_pass=lambda step, _: advance(step.name)).run(copy)
     return copy

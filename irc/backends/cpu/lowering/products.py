@@ -120,10 +120,25 @@ def steps_of(view: Tensor) -> tuple[Size, ...]:
     return (*view.strides[:2], view.shape[3] if view.shape[2] == 1 else view.strides[2])
 
 
+def repeated_heads(lower: Lowerer, value: Output, batch: Shape) -> Tensor | None:
+    """For matrices under two batch axes whose heads repeat: a view of [batch, heads, repeats, ...]."""
+    if type(value.node) is not ops.Reshape or value.node.data.rank != 5 or value.rank != 4 or len(batch) != 2:
+        return None
+    spread = lower.tensor(value.node.data)
+    count, heads, group, *rest = spread.shape
+    is_repeated = spread.is_view and spread.strides[2] == 0 and isinstance(heads, int)
+    if not (is_repeated and isinstance(group, int) and heads * group == batch[1]):
+        return None
+    return spread if (count, heads * group, *rest) == lower.shape(value) else None
+
+
 def _batched(lower: Lowerer, a: Tensor, b: Tensor, node: ops.MatMul) -> Tensor:
     shape = lower.shape(node.output())
     batch, (rows, depth), columns = shape[: max(a.rank, b.rank) - 2], a.shape[-2:], b.shape[-1]
     lower.same(depth, b.shape[-2], "contracted dimensions")
+    if (spread := repeated_heads(lower, node.b, batch)) and a.shape[:-2] == batch:
+        b, batch = swapped(spread) if node.transpose_b else spread, (batch[0], *spread.shape[1:3])
+        a = lower.reshape(a, (*batch, rows, depth))
     b = lower.view(b, lambda view: view.is_contiguous_along(-1) or view.is_contiguous_along(-2))
     is_transposed = b.strides[-1] != 1 and b.is_contiguous_along(-2)
     a, b = (stacked(lower, view, batch) for view in (row_major(lower, a), swapped(b) if is_transposed else b))

@@ -59,7 +59,7 @@ class Outputs(list[Array]):
     __slots__ = ("names",)
 
     def __init__(self, arrays: Iterable[Array] = (), names: Sequence[str] = ()) -> None:
-        super().__init__(arrays)
+        self.extend(arrays)
         self.names = names
 
     def __getitem__(self, key: SupportsIndex | slice | str) -> Any:

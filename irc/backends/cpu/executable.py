@@ -86,8 +86,7 @@ class CpuExecutable(NativeModel):
         """The source model travels, because the other end may have another processor."""
         return CpuExecutable, (self._source, self._asked_threads, *self._options), self._kept()
 
-    def _candidates(self, arrays: Sequence[Array]) -> Iterator[LoadedEntry]:
-        yield from self._entries
+    def _further_entries(self, arrays: Sequence[Array]) -> Iterator[LoadedEntry]:
         shapes = [array.shape for array in arrays]
         overridden = tuple(at for at, value in self._interface.defaults.items() if arrays[at] is not value)
         for variant in for_feed(shapes, overridden, is_relaxed=not self._demands.check(shapes)):

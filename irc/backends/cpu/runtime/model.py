@@ -79,16 +79,18 @@ class NativeModel(Executable):
 
     def _call(self, arrays: Sequence[Array], state: State) -> tuple[LoadedEntry, list[Array]]:
         defaults, misfit = self._interface.defaults, "an input that has a default cannot be fed"
-        for entry in self._candidates(arrays):
-            if not entry.built_in or all([arrays[at] is defaults[at] for at in entry.built_in]):
-                outcome = entry.call(arrays, state)
-                if not isinstance(outcome, str):
-                    return entry, outcome
-                misfit = outcome
+        for is_further in (False, True):
+            for entry in self._further_entries(arrays) if is_further else self._entries:
+                if not entry.built_in or all([arrays[at] is defaults[at] for at in entry.built_in]):
+                    outcome = entry.call(arrays, state)
+                    if not isinstance(outcome, str):
+                        return entry, outcome
+                    misfit = outcome
         raise IrcError(misfit)
 
-    def _candidates(self, arrays: Sequence[Array]) -> Iterable[LoadedEntry]:
-        return self._entries
+    def _further_entries(self, arrays: Sequence[Array]) -> Iterable[LoadedEntry]:
+        """Those to try for a feed that no loaded one takes."""
+        return ()
 
 
 def write_image(image: Image, path: str | os.PathLike[str]) -> None:

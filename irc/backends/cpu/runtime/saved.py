@@ -1,7 +1,7 @@
 """A model that was loaded from a `.ircx` file."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from irc._system.mapping import Mapping, mapped
@@ -9,6 +9,7 @@ from irc.backends.cpu.options import checked_threads
 from irc.backends.cpu.runtime.calls import LoadedEntry
 from irc.backends.cpu.runtime.container import decoded
 from irc.backends.cpu.runtime.model import NativeModel, write_image
+from irc.backends.cpu.runtime.state import State
 from irc.backends.cpu.target import Target, host
 from irc.core.element_type import Array
 from irc.core.errors import IrcError, UnsupportedError, expect, located
@@ -38,9 +39,9 @@ class SavedModel(NativeModel):
         """Only the path travels, so that processes share the weights."""
         return SavedModel, self._recipe, self._kept()
 
-    def _candidates(self, arrays: Sequence[Array]) -> Iterable[LoadedEntry]:
+    def _call(self, arrays: Sequence[Array], state: State) -> tuple[LoadedEntry, list[Array]]:
         self._check_file()
-        return self._entries
+        return super()._call(arrays, state)
 
     def _check_file(self) -> None:
         if isinstance(self._mapping, Mapping) and self._mapping.has_changed():

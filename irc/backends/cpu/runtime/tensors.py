@@ -1,6 +1,7 @@
 """How arrays and outcomes cross between Python and native code. Saved programs rely on all of this."""
 
 import ctypes
+import struct
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -58,32 +59,36 @@ def _dtype(code: int) -> np.dtype[Any]:
 
 
 @cache
-def _code_word(dtype: np.dtype[Any]) -> int:
-    return type_code(ElementType.of(dtype)) << 32
+def _code_of(dtype: np.dtype[Any]) -> int:
+    return type_code(ElementType.of(dtype))
 
 
-_NumpyFields = ctypes.c_int64 * 3
-"""What follows the header of an ndarray in numpy's C interface: the data, the rank and the sizes."""
-_numpy_fields, _NUMPY_HEADER = _NumpyFields.from_address, object.__basicsize__
+_FIRST_ADDRESS = 8
+_memory = memoryview((ctypes.c_char * (1 << 62)).from_address(_FIRST_ADDRESS))
+"""Through this, `struct` reads an address several times sooner than a ctypes object for it is made."""
+_NUMPY_FIELDS = object.__basicsize__ - _FIRST_ADDRESS
+_read_numpy_fields = struct.Struct("qiq24xi").unpack_from
+"""What follows an ndarray's header in numpy's C interface: the data, the rank, the sizes and the flags."""
+_C_CONTIGUOUS = 1
+_TENSOR_FIELDS = struct.Struct("qqiIq")
+"""The start of a DLTensor: the data, the device, the rank, the type and the sizes."""
+_read_tensor, _write_tensor = _TENSOR_FIELDS.unpack_from, _TENSOR_FIELDS.pack_into
+_READ_SIZES = [struct.Struct(f"{rank}q").unpack_from for rank in range(66)]  # A stack adds one to numpy's 64.
 
 
 def address_of(array: Array) -> int:
     """In a tenth of the time of asking numpy."""
-    return _numpy_fields(id(array) + _NUMPY_HEADER)[0]
+    address: int = _read_numpy_fields(_memory, id(array) + _NUMPY_FIELDS)[0]
+    return address
 
 
 def describe(array: Array, words: Any, first: int = 0) -> Array:
     """Fill in a DLTensor among zeroed `words`. It is valid for as long as the returned array lives."""
-    if not array.flags.c_contiguous:
-        array = array.copy()
-    fields = _numpy_fields(id(array) + _NUMPY_HEADER)
-    words[first], words[first + 1] = fields[0], CPU_DEVICE
-    words[first + 2], words[first + 3] = array.ndim | _code_word(array.dtype), fields[2]
+    data, rank, sizes, flags = _read_numpy_fields(_memory, id(array) + _NUMPY_FIELDS)
+    if not flags & _C_CONTIGUOUS:
+        return describe(array.copy(), words, first)
+    _write_tensor(words, 8 * first, data, CPU_DEVICE, rank, _code_of(array.dtype), sizes)
     return array
-
-
-_Words = ctypes.c_int64 * 64
-_words_at = _Words.from_address
 
 
 class _Elements(ctypes.c_char * (1 << 47)):  # type: ignore[misc]
@@ -97,8 +102,8 @@ class _Elements(ctypes.c_char * (1 << 47)):  # type: ignore[misc]
 
 def adopt(header: int, owner: Any) -> Array:
     """Take over a reference to a native array. `owner` has the function `release`, and is kept alive."""
-    data, _, rank_and_type, sizes = _words_at(header)[:4]
-    shape, dtype = _words_at(sizes)[: rank_and_type & 0xFFFFFFFF], _dtype(rank_and_type >> 32)
+    data, _, rank, code, sizes = _read_tensor(_memory, header - _FIRST_ADDRESS)
+    shape, dtype = _READ_SIZES[rank](_memory, sizes - _FIRST_ADDRESS), _dtype(code)
     elements = _Elements.from_address(data or header)
     elements.header, elements.owner = header, owner
     if not dtype.hasobject:

@@ -1,6 +1,7 @@
 """Ways to run a Function: the `interpreter`, and native code for the `cpu`.
 
-`executable` has what a caller sees of both, and `demands` what a Function asks of its feeds.
+`executable` has what a caller sees of both, `demands` what a Function asks of its feeds, and `variables`
+what it says of its state.
 """
 
 from __future__ import annotations

@@ -132,7 +132,7 @@ class Executable:
             if name not in known:
                 raise unknown_name("variable", str(name), known)
             if (axis := known[name].growing_axis) is None:
-                raise IrcError(f"the variable {name} cannot be trimmed, since calls do not append to it")
+                raise IrcError(f"the variable {name} cannot be trimmed, since it is not known to grow")
             held = self._shape_of(name)[axis] if name in self._variables else 0
             if held < length:
                 raise IrcError(f"the variable {name} has the length {held}, so {length} cannot be kept")

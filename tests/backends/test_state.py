@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -198,6 +199,43 @@ def test_any_axis_and_type_grows_beside_other_uses(backend, kind, axis):
         old[...], whole[...] = 1, 1
 
 
+def stacked(past, x, *, by_split=False, is_chained=False):
+    olds = (
+        [ops.Squeeze(part, [0]) for part in ops.Split(past, 0, 2).outputs] if by_split else [past[0], past[1]]
+    )
+    keys = ops.Concat([olds[0], x], 1)
+    values = ops.Concat([olds[1], x + ops.ReduceMax(keys, [0, 1]) if is_chained else -x], 1)
+    return keys * values, ops.Concat([ops.Unsqueeze(part, [0]) for part in (keys, values)], 0)
+
+
+def halved(past, x):
+    cache = ops.Concat([ops.Convert(part, irc.f16) for part in (past, x)], 1)
+    return ops.Negative(cache), ops.Convert(cache, f32)
+
+
+@pytest.mark.parametrize(
+    ("spell", "shape", "stays"),
+    [
+        (stacked, (2, 3, "past"), True),
+        (partial(stacked, by_split=True), (2, 3, "past"), True),
+        (partial(stacked, is_chained=True), (2, 3, "past"), False),
+        (halved, (3, "past"), True),
+    ],
+)
+def test_stacked_and_converted_caches_grow_in_place_too(spell, shape, stays):
+    past, x = ops.Parameter(f32, shape, name="past"), ops.Parameter(f32, "[3, seq]", name="x")
+    function = irc.Function(
+        dict(zip(("y", "present"), spell(past.output(), x.output()), strict=True)), [x, past]
+    )
+    run, rng = irc.compile(function, carry={"present": "past"}), np.random.default_rng(8)
+    state, places = {"past": np.zeros((*shape[:-1], 0), np.float32)}, set()
+    for count in (3, 1, 2):
+        state = advance(run, function, {"x": floats(rng, 3, count)}, state)
+        places.add(place_of(run, "past"))
+    assert_holds(run, state)
+    assert (len(places) == 1) == stays
+
+
 @on_both
 def test_padded_rows_of_a_cache_go_on_at_their_own_ends(backend):
     past, x = (
@@ -261,7 +299,7 @@ def test_a_recurrent_state_starts_as_zeros_for_the_batch(backend, shapes):
     run = irc.compile(irc.Function({"y": h, "next": h + x}, [x, h]), backend, carry={"next": "h"})
     for calls in range(3):
         np.testing.assert_array_equal(run([np.ones((5, 3), np.float32)])[0], np.full((2, 5, 3), calls))
-    with pytest.raises(irc.IrcError, match="calls do not append to it"):
+    with pytest.raises(irc.IrcError, match="not known to grow"):
         run.trim_state(1)
 
 

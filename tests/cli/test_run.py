@@ -75,6 +75,17 @@ def test_each_timed_call_starts_from_the_same_state(irc_run, monkeypatch, backen
     assert "y : f32[] = 6" in printed and "of 5 calls" in printed
 
 
+def test_an_output_is_carried_by_a_pattern(irc_run):
+    x, past = ops.Parameter(irc.f32, [1], name="x"), ops.Parameter(irc.f32, "[n]", name="past.0")
+    both = ops.Concat([past, x], axis=0)
+    irc.save(irc.Function({"y": both * 2.0, "present.0": both}, [x, past]), "model.onnx")
+    np.savez("feed.npz", x=np.float32([2]))
+    assert (
+        irc_run("model.onnx", "--input", "feed.npz", "--carry", "present.*=past.*").out == "y : f32[1] = 4\n"
+    )
+    assert "OUTPUT=INPUT" in irc_run("model.onnx", "--carry", "present.0", status=2).err
+
+
 def test_a_profile_leaves_the_state_as_it_was():
     run = irc.compile(growing_cache(), "interpreter")
     run({"x": [2], "mask": [1]})

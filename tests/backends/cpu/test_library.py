@@ -101,7 +101,7 @@ def test_bad_tensors_are_errors_and_state_lasts_until_a_reset(folder):
         assert "is not a dense tensor" in run(**changes)
     assert library.net_run(model, None, outputs) and library.net_run(None, None, None)
     assert run(strides=sizes(16, 1), data=x.ctypes.data - 8, byte_offset=8) == pytest.approx(2 * once)
-    assert library.net_trim(model, 0) and b"do not append" in library.net_error(model)
+    assert library.net_trim(model, 0) and b"not known to grow" in library.net_error(model)
     library.net_reset(model)
     assert run() == pytest.approx(once)
     library.net_close(model)

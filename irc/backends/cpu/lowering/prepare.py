@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from irc.backends.cpu.lowering.fake_weights import RoundFakeWeights
+from irc.backends.cpu.lowering.stacked_caches import StackedCaches
 from irc.core.function import Function
 from irc.core.legalize import legalize
 from irc.ops import Call
@@ -25,7 +26,8 @@ class _InlineCalls(Pass):
 
 def prepared(function: Function, level: int, advance: Callable[[str], None] = lambda step: None) -> Function:
     copy = function.clone()
-    optimizer = pipeline(level, fold_budget=_FOLD_BUDGET, extra=[decoders]) or [Upgrade()]
+    extra = [decoders, StackedCaches()] if copy.sinks else [decoders]
+    optimizer = pipeline(level, fold_budget=_FOLD_BUDGET, extra=extra) or [Upgrade()]
     steps = [_InlineCalls(), *optimizer, RoundFakeWeights()]
     rewriter = Rewriter(allow_rounding=level >= 2)
     Manager(steps, rewriter=rewriter, after_pass=lambda step, _: advance(step.name)).run(copy)

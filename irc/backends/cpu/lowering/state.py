@@ -40,6 +40,18 @@ def _origin(value: Output) -> Output:
     return value
 
 
+def _widened(value: Output) -> Iterator[Output]:
+    """The value and, for a half-precision one, its conversions to the f32 in which it is held anyway."""
+    yield value
+    for reader in _readers(value):
+        if type(reader) is ops.Convert and _is_widening(value, reader.output()):
+            yield reader.output()
+
+
+def _is_widening(narrow: Output, wide: Output) -> bool:
+    return narrow.element_type is not wide.element_type is working_type(narrow.element_type)
+
+
 def _readers(value: Output, through: tuple[type[Node], ...] = _PASSES_ON) -> Iterator[Node]:
     """The nodes that have the value as their first input, directly or by way of certain ops."""
     pending = [value]
@@ -62,9 +74,15 @@ def _as_append(node: Node) -> _Append | None:
         if picker.known_axis(picker.axis, old.rank) != 0 or picker.indices.element_type is u64:
             return None
         old, rows = _origin(picker.data), picker.indices
-    is_stored = any(type(reader) is ops.Assign for reader in _readers(node.output()))
+    if type(old.node) is ops.Convert and _is_widening(old, old.node.data):
+        old = _origin(old.node.data)  # What an f32 variable holds was rounded before it was stored.
+    is_stored = any(_is_stored_like(value, old) for value in _widened(node.output()))
     was_stored = type(old.node) is ops.ReadValue and _is_spaceable(old)
     return _Append(old, axis, rows) if was_stored and is_stored else None
+
+
+def _is_stored_like(value: Output, read: Output) -> bool:
+    return value.element_type is read.element_type and any(type(n) is ops.Assign for n in _readers(value))
 
 
 def _is_spaceable(value: Output) -> bool:
@@ -101,7 +119,7 @@ def _read(driver: Driver, node: ops.ReadValue) -> bool:
     inputs = []
     if zeros is None:
         inputs = [driver.array(ops.Constant(node.zeros()).output() if node.initial is None else node.initial)]
-    appends = filter(None, map(_as_append, _readers(value, (*_PASSES_ON, ops.Gather))))
+    appends = filter(None, map(_as_append, _readers(value, (*_PASSES_ON, ops.Gather, ops.Convert))))
     axis = next((append.axis for append in appends), None)
     [array] = driver.arriving([value], [f"the variable {node.variable_id}"])
     driver.add(ReadState(inputs, [array], node.variable_id, zeros, axis))
@@ -122,6 +140,7 @@ def _append(driver: Driver, node: Node) -> bool:
     )
     rows, places = (None if given is None else driver.array(given) for given in (append.rows, starts))
     [array] = driver.arriving([value], [f"the result of {node!r}"])
+    array.type = old.type
     driver.add(
         Extend([old.buffer, *filter(None, (rows, places))], [array], axis, added, length, rows, places)
     )
@@ -143,7 +162,10 @@ def _write(driver: Driver, node: ops.Assign) -> bool:
     if not _is_plain(node.value):
         return False
     stored = _origin(node.value)
-    if _as_append(stored.node) is not None and stored in driver.tensors and not driver.is_known(stored):
+    if type(stored.node) is ops.Convert and _is_widening(stored.node.data, stored):
+        stored = _origin(stored.node.data)
+    append = _as_append(stored.node) if not driver.is_known(stored) else None
+    if append is not None and append.read.element_type is node.value.element_type:
         driver.tensors[node.output()] = driver.tensors[stored]
         driver.add(WriteState([driver.tensors[stored].buffer], [], node.variable_id, is_extended=True))
     else:

@@ -178,7 +178,7 @@ class Door:
         for variable in b.range(self._variables):
             facts, size = self._facts_for(variable), b.variable(b.value(0))
             with b.when(facts[_Facts.CHANGES].ne(0)):
-                _refuse_if(model, facts[_Facts.AXIS] < 0, "calls do not append to every variable")
+                _refuse_if(model, facts[_Facts.AXIS] < 0, "a variable that changes is not known to grow")
                 with b.when(held[variable].ne(0)):
                     size.value = (held[variable].as_pointer(i64) + Header.SIZES)[facts[_Facts.AXIS]]
                 _refuse_if(model, size.value < length, "the state is shorter than the length to keep")

@@ -1,6 +1,7 @@
 """A model's weights as its kernels read them: copied, packed, and held once for all its variants."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from types import EllipsisType
 
 import numpy as np
 import xxhash
@@ -10,10 +11,11 @@ from irc._system.pages import huge_pages
 from irc.backends.cpu.program.buffers import Packing
 from irc.backends.cpu.runtime.tensors import address_of
 from irc.core.element_type import Array
-from irc.core.memory import discard
+from irc.core.memory import discard, release_pages
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+_PART_BYTES = 8 << 20
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 16, 1 << 28
 
 Bytes = NDArray[np.uint8]
@@ -37,7 +39,9 @@ class WeightStore:
                 constant.packer.pack(*sources, blob)
             else:
                 blob = self._take(constant.nbytes)
-                blob.view(constant.dtype).reshape(constant.shape)[...] = constant
+                copy = blob.view(constant.dtype).reshape(constant.shape)
+                for part in _parts(constant):
+                    copy[part] = constant[part]
             self.blobs[name] = blob.data
         for source in sources:
             if source is not None:
@@ -69,5 +73,17 @@ def _digest(array: Array) -> bytes:
     """The elements are read as they lie in memory, which spares a copy of a transposed matrix."""
     order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
     digest = xxhash.xxh3_128(repr((array.dtype.name, array.shape, order)).encode())
-    digest.update(np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8).data)
+    for part in _parts(as_stored := array.transpose(order)):
+        digest.update(np.ascontiguousarray(as_stored[part]).reshape(-1).view(np.uint8).data)
     return digest.digest()
+
+
+def _parts(array: Array) -> Iterator[slice | EllipsisType]:
+    """Indices that cover an array. A large one lets go of its file's pages after each part."""
+    if array.nbytes <= _PART_BYTES:
+        yield ...
+        return
+    step = max(_PART_BYTES * len(array) // array.nbytes, 1)
+    for start in range(0, len(array), step):
+        yield slice(start, start + step)
+        release_pages(array)

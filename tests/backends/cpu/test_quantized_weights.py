@@ -126,3 +126,47 @@ def test_tied_weights_are_held_once_and_stay_narrow(name, tmp_path):
 
     irc.compile(graph(build)).save(path := tmp_path / "tied.ircx")
     assert path.stat().st_size < 1.2 * 4096 * 1024 * ElementType.of(name).bitwidth / 8
+
+
+@pytest.mark.parametrize("spelling", ["2 bits", "by channel", "f16"])
+def test_weights_that_branches_share_stay_narrow(spelling):
+    def branch(finish):
+        return graph(lambda x="f32[m, 96]", w="f32[80, 96]": finish(ops.MatMul(x, w, transpose_b=True)))
+
+    def build(x="f32[m, 96]", flag="boolean[]"):
+        return ops.If(flag, [x, SPELLINGS[spelling]()], branch(ops.Relu), branch(ops.Abs))
+
+    assert kernels(check(build, ROWS)) == {"CodedGemm"}
+
+
+def random_matrix(rng):
+    """Weights of [depth, columns] in a random spelling."""
+    name, shape = (
+        rng.choice(["u2", "i2", "u4", "i4", "u8", "i8", "u16"]),
+        tuple(map(int, rng.integers(65, 200, 2))),
+    )
+    axis, block = int(rng.integers(2)), int(rng.choice([-1, 0, 8, 16, 24, 32, 48, 128]))
+    grid = () if block < 0 else (shape[axis],)
+    if block > 0:
+        grid = tuple(-(-size // block) if at == axis else size for at, size in enumerate(shape))
+    scales = (weights(*grid) / (1 << int(name[1:]))).astype(rng.choice([np.float16, np.float32]))
+    zeros = codes(name, *grid) if rng.random() < 0.6 else None
+    matrix = ops.DequantizeLinear(
+        codes(name, *shape), scales, zeros, axis, max(block, 0), output_type=irc.f32
+    )
+    return (
+        ops.Transpose(matrix, [1, 0]) if (axis == 1 and block > 0) or rng.random() < 0.2 else matrix
+    ).output()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_spellings(seed):
+    rng = np.random.default_rng(seed)
+    rounds = bool(rng.integers(2))
+
+    def build(x="f32[n, m, 200]", picks="i64[m, n]"):
+        matrix = random_matrix(rng)
+        rows = x[..., : matrix.shape[0]]
+        return [rows @ matrix, rows[0, 0] @ matrix, ops.Gather(matrix, picks, 0)]
+
+    check(build, tolerance=2e-2 if rounds else 1e-5, round_activations=rounds)

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,21 @@ def new_parser(command: str, description: str | None) -> argparse.ArgumentParser
         "--plugin", action="append", default=[], metavar="FILE.py", help="load your own ops, rules and passes"
     )
     return parser
+
+
+def add_rounding_flags(add: Callable[..., object]) -> None:
+    add("--precision", choices=("f32", "bf16"), help="of matrix products and convolutions")
+    add(
+        "--round-activations",
+        action=argparse.BooleanOptionalAction,
+        help="to 8 bits, in products with quantized weights; by default as the file allows",
+    )
+
+
+def rounding_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options of the CPU backend that those flags have set."""
+    options = {"precision": args.precision, "round_activations": args.round_activations}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def amount(kind: type[float]) -> Callable[[str], float]:

@@ -10,7 +10,7 @@ from irc.backends.cpu.compiler import Compiler
 from irc.backends.cpu.options import checked_options
 from irc.backends.cpu.saving import save, written_files
 from irc.backends.cpu.target import PROCESSORS, named_target
-from irc.cli.common import check_side_file, load_model, new_parser
+from irc.cli.common import add_rounding_flags, check_side_file, load_model, new_parser, rounding_options
 from irc.cli.console import note, run_command
 from irc.cli.plugins import load_plugins
 from irc.core.errors import located
@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME[-SYSTEM]",
         help=f"one of {', '.join(PROCESSORS)}, for linux, windows or macos; by default this machine",
     )
-    add("--precision", choices=("f32", "bf16"), default="f32", help="of matrix products and convolutions")
+    add_rounding_flags(add)
     add("-q", "--quiet", action="store_true", help="do not list the files written")
     return parser
 
@@ -45,7 +45,7 @@ def _compile(args: argparse.Namespace) -> int:
     with located(args.model):
         if plugins:
             Manager(pipeline(extra=plugins)).run(function)
-        compiler = Compiler(function, checked_options(args.precision))
+        compiler = Compiler(function, checked_options(**rounding_options(args)))
     save(compiler, args.output, args.target)
     if compiler.slowness:
         warnings.warn(compiler.slowness, RuntimeWarning, stacklevel=1)

@@ -7,18 +7,27 @@ import time
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import irc
 from irc.backends import Executable, Outputs
-from irc.cli.common import amount, check_side_file, load_feed, load_model, new_parser
+from irc.cli.common import (
+    add_rounding_flags,
+    amount,
+    check_side_file,
+    load_feed,
+    load_model,
+    new_parser,
+    rounding_options,
+)
 from irc.cli.console import note, run_command, show
 from irc.cli.plugins import load_plugins
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
-from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits
+from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits, shapes_of
 from irc.formats.companions import replacing_model
 from irc.passes import Manager, pipeline
 
@@ -40,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", metavar="FILE.npz", help="save the outputs by name")
     add("--backend", choices=("cpu", "interpreter"), default="cpu")
     add("--threads", type=int, metavar="N", help="by default, one for each core")
-    add("--precision", choices=("f32", "bf16"), help="of matrix products and convolutions")
+    add_rounding_flags(add)
     add = parser.add_argument_group("measuring and checking").add_argument
     add("--bench", action="store_true", help="time repeated calls")
     add("--profile", action="store_true", help="show each step's time")
@@ -61,8 +70,10 @@ def _compares(args: argparse.Namespace) -> bool:
 def _check_flags(args: argparse.Namespace) -> None:
     if len(args.input) > 1:
         raise IrcError("give --input once, with all the arrays in one .npz file")
-    if args.backend == "interpreter" and (args.threads is not None or args.precision or _compares(args)):
-        raise IrcError("--threads, --precision, --compare, --tolerance and --reduce need --backend cpu")
+    is_native = args.threads is not None or rounding_options(args) or _compares(args)
+    if args.backend == "interpreter" and is_native:
+        flags = "--threads, --precision, --round-activations, --compare, --tolerance and --reduce"
+        raise IrcError(f"{flags} need --backend cpu")
     check_side_file("--output", args.output, ".npz", *args.input)
     check_side_file("--reduce", args.reduce, ".irc", args.model)
 
@@ -73,12 +84,11 @@ def _run(args: argparse.Namespace) -> int:
     given = load_feed(args.input[0]) if args.input else None
     start = time.perf_counter()
     function = load_model(args.model, args)
-    options = {"precision": args.precision} if args.precision else {}
 
-    def build(model: Function) -> Executable:
+    def build(model: Function, **options: Any) -> Executable:
         if plugins and args.backend == "cpu":
             Manager(pipeline(extra=plugins)).run(model := model.clone())
-        return irc.compile(model, args.backend, threads=args.threads, **options)
+        return irc.compile(model, args.backend, threads=args.threads, **rounding_options(args) | options)
 
     with located(args.model):
         run = build(function)
@@ -112,7 +122,7 @@ def _first_result(run: Executable, function: Function, given: Feed | None) -> tu
             refusals.append(error)
             run.reset_state()
         else:
-            note("generated inputs: " + (", ".join(f"{n}{list(a.shape)}" for n, a in feed.items()) or "none"))
+            note(f"generated inputs: {shapes_of(feed) or 'none'}")
             return feed, outputs
     raise no_feed_fits(refusals[0])
 

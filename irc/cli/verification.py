@@ -50,7 +50,7 @@ def verify(
     by_element = args.tolerance is None
     with tempfile.TemporaryDirectory() as folder, progress("verifying", 3) as advance:
         ordinary = samples(original, [load_feed(path) for path in args.input], by_element=by_element)
-        stored, count, undecided = result, 0, set[str]()
+        stored, count, undecided, noisy = result, 0, set[str](), set[str]()
 
         def known() -> Iterator[Sample]:
             nonlocal count
@@ -59,6 +59,7 @@ def verify(
                 yield sample
                 count += 1
                 undecided.update(sample.allowance.undecided)
+                noisy.update(sample.allowance.noisy)
 
         advance("ran the original")
         if args.output and Path(args.output).suffix.lower() not in (".dot", ".svg"):
@@ -75,7 +76,7 @@ def verify(
         if not args.quiet:
             measure = "element's magnitude" if by_element else "output's largest magnitude"
             note(f"verified on {count} inputs, within {tolerance} of each {measure}")
-            _note_gaps(original, undecided)
+            _note_gaps(original, undecided, noisy)
         return True
     sample, fault = found
     note(f"irc-opt: the results differ, so nothing was written\n  for {sample}, {fault}")
@@ -99,11 +100,17 @@ def verify(
     return False
 
 
-def _note_gaps(original: Function, undecided: set[str]) -> None:
+def _note_gaps(original: Function, undecided: set[str], noisy: set[str]) -> None:
     """Say what was not verified."""
     missing = {getattr(n, "op_type", n.type_info.name): None for n in all_nodes(original) if lacks_kernel(n)}
     if missing:
         note(f"  irc cannot run {', '.join(missing)}: the inputs were compared, and the results made up")
     if undecided:
-        labels = ", ".join(sorted(undecided)[:4]) + ", ..." * (len(undecided) > 4)
+        labels = _listed(undecided)
         note(f"  on some inputs, rounding decides part of the original's {labels}, as at a near-tie")
+    if noisy:
+        note(f"  {_listed(noisy)} differs by more, but within the noise of the model's own quantization")
+
+
+def _listed(labels: set[str]) -> str:
+    return ", ".join(sorted(labels)[:4]) + ", ..." * (len(labels) > 4)

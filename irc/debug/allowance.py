@@ -15,6 +15,8 @@ Observed = Sequence[Array | None]
 
 _LOOSE_RUNS, _STRICT_RUNS = 2, 12
 _LOOSE_MARGIN, _STRICT_MARGIN = 256, 2
+_NOISE_MARGINS = np.array([2, 3])
+"""For the root of the mean square of the differences, and for the largest."""
 _LEAST_SCALE = 0.01
 _ILL_CONDITIONED = 1e-3
 
@@ -26,6 +28,17 @@ class _Value:
         self.array, self.is_float = array, is_float(array)
         self.loose = self.strict = self.halfway = np.zeros(())
         """`halfway` is `strict` as it was after half of the runs."""
+        self.noise = np.zeros(2)
+        """The greatest `level` of a shaken run."""
+
+    def level(self, got: Array | None) -> Array:
+        """The root of the mean square of the differences, and the largest. NaN where they mean nothing."""
+        is_amount = self.is_float or (self.array.dtype.kind in "iu" and self.array.itemsize <= 2)
+        if got is None or misfit(got, self.array) or not (is_amount and got.size):
+            return np.full(2, np.nan)
+        apart = self.distance(got) if self.is_float else np.abs(got.astype(np.float64) - self.array)
+        level = np.array([np.sqrt(np.mean(np.square(apart))), apart.max()])
+        return np.where(np.isfinite(level), level, np.nan)
 
     def distance(self, got: Array | None) -> Array:
         """It is infinite between unlike shapes, unequal integers, and a number and a NaN."""
@@ -59,6 +72,9 @@ class Allowance:
     - twice what made-up rounding errors do to it. At a near-tie that is a whole jump, and if they
       change the tensor's shape, anything goes.
 
+    A model that `quantizes` activations has near-ties everywhere, and each that flips makes others flip.
+    Which ones do is chance, so a tensor also passes if its differences are at the level of a shaken run's.
+
     `rerun` runs the model with a runner. It is called only while a difference is unexplained, and a
     bounded number of times in all. Without `by_element`, the tolerance is a share of the tensor's
     largest magnitude.
@@ -71,12 +87,15 @@ class Allowance:
         rerun: Callable[[Runner], Observed],
         *,
         by_element: bool = True,
+        quantizes: bool = False,
     ) -> None:
         self._values, self._labels = [_Value(array) for array in expected], labels
-        self._by_element, self._has_failed = by_element, False
+        self._by_element, self._quantizes, self._has_failed = by_element, quantizes, False
         self._shaking = self._shake(rerun)
         self.undecided: set[str] = set()
         """The labels of the values that have passed only because they are ill conditioned."""
+        self.noisy: set[str] = set()
+        """Those that have passed only by the level of their differences."""
 
     def difference(self, got: Observed, tolerance: float | Sequence[float]) -> str | None:
         """The first difference that rounding does not explain, in words. 0 asks for equal values."""
@@ -104,8 +123,13 @@ class Allowance:
 
         with np.errstate(all="ignore"):
             distance = value.distance(got)
-            while (wrong := distance > allowed(value.strict)).any() and tolerance and next(self._shaking, 0):
-                pass
+            level = value.level(got) if self._quantizes and tolerance else np.nan
+            while (wrong := distance > allowed(value.strict)).any() and tolerance:
+                if np.all(level <= _NOISE_MARGINS * value.noise):
+                    self.noisy.add(label)
+                    return None
+                if not next(self._shaking, False):
+                    break
             # Among many ties, each shaken run moves some elements that the others did not. So may `got`.
             newly_moved = np.count_nonzero(value.strict > allowed(value.halfway)) if tolerance else 0
             if wrong.any() and (unlike or np.count_nonzero(wrong) > newly_moved):
@@ -124,7 +148,10 @@ class Allowance:
             except IrcError:
                 self._has_failed |= not shaker.loose
                 shaken = [None] * len(self._values)
-            return ((value, value.distance(got)) for value, got in zip(self._values, shaken, strict=True))
+            for value, got in zip(self._values, shaken, strict=True):
+                if self._quantizes:
+                    value.noise = np.fmax(value.noise, value.level(got))
+                yield value, value.distance(got)
 
         for number in range(_LOOSE_RUNS * self._by_element):
             for value, distance in distances(Shaker(number, loose=True)):

@@ -14,11 +14,12 @@ from irc.core.function import Function
 from irc.core.output import Input, Output
 from irc.core.terminals import Parameter
 from irc.core.values import moved_inputs
+from irc.debug.decoders import Decoder
 
 Feed = dict[str, Array]
 
 _MAX_ELEMENTS = 1 << 24
-_MAX_GUESSED = 6
+_MAX_GUESSED, _MOST_ALIKE = 6, 4
 _LADDER = (32, 64, 128, 224, 256, 512, 1024, 16000)
 """Sizes to try after the small ones, for models whose strides and windows need room."""
 
@@ -31,20 +32,38 @@ def sample_feeds(function: Function, count: int = 4, seed: int = 0) -> list[Feed
 def candidate_feeds(function: Function, seed: int = 0, *, ends: bool = True) -> Iterator[Feed]:
     """Feeds at the low end of every range, at the high end, inside, and then ever larger.
 
-    The model may still refuse some of them, such as an image smaller than a filter.
+    A decoder's own come first. The model may still refuse some, such as an image smaller than a filter.
     """
     rng = np.random.default_rng(seed)
     shapes = [p.output().partial_shape for p in function.parameters if p.output().rank]
     symbols = list({s: None for shape in shapes for s in sorted(shape.symbols, key=lambda s: s.key)})
     leading = {symbol for shape in shapes for symbol in shape[0].symbols}
-    for round_, wishes in enumerate(_wishes(symbols, leading, rng)):
+    decoder = Decoder.of(function)
+    own = [[sizes.get(symbol, 2) for symbol in symbols] for sizes in decoder.sizes()] if decoder else []
+    for round_, wishes in enumerate(itertools.chain(own, _wishes(symbols, leading, rng))):
         if round_ < 2 and not ends:
             continue
         sizes = {s: int(min(max(wish, s.min), s.max)) for s, wish in zip(symbols, wishes, strict=True)}
         while _too_large(function, sizes) and (larger := [s for s in sizes if sizes[s] > max(s.min, 1)]):
             largest = max(larger, key=sizes.__getitem__)
             sizes[largest] = max(sizes[largest] // 2, int(largest.min))
-        yield {p.name: _values(p, _shape(p, sizes), sizes, round_, rng) for p in function.parameters}
+        feed = {p.name: _values(p, _shape(p, sizes), sizes, round_, rng) for p in function.parameters}
+        yield decoder.made_plausible(feed) if decoder and round_ < len(own) else feed
+
+
+def second_feed(function: Function, first: Feed) -> Feed:
+    """For a model with state, what to feed it after a call on `first`."""
+    decoder = Decoder.of(function)
+    return decoder.continued(first) if decoder and not decoder.past else first
+
+
+def shapes_of(feed: Feed) -> str:
+    """Names and shapes. A long run of one shape, such as a decoder's cache, is cut short."""
+    items = []
+    for shape, group in itertools.groupby(feed, lambda name: list(feed[name].shape)):
+        named = [f"{name}{shape}" for name in group]
+        items += named if len(named) <= _MOST_ALIKE else [named[0], "...", named[-1]]
+    return ", ".join(items)
 
 
 def no_feed_fits(refusal: IrcError) -> IrcError:
@@ -118,13 +137,16 @@ def _values(
 
 
 def _final_uses(source: Output) -> list[Input]:
-    """What reads the elements of `source`, looking through ops that only move or widen them."""
+    """What reads the elements of `source`, also in Calls and behind ops that move, select or widen them."""
     found, pending, seen = [], [source], {source}
     while pending:
         for use in pending.pop().uses:
             node = use.node
             widens = isinstance(node, ops.Convert) and node.destination_type.is_integer
-            if widens or moved_inputs(node)[use.index]:
+            selects = isinstance(node, ops.Select) and use.index > 0
+            if isinstance(node, ops.Call):
+                pending.append(node.bodies[0].parameters[use.index].output())
+            elif widens or selects or moved_inputs(node)[use.index]:
                 pending += [output for output in node.outputs if output not in seen]
                 seen.update(node.outputs)
             elif node.type_info.name != "ShapeOf":

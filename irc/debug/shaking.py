@@ -13,6 +13,7 @@ from irc.core.evaluator import RUNNER, Runner
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.values import widened
+from irc.debug.weights import ROUNDED_BLOCK
 from irc.ops.control.state import Stateful
 from irc.ops.indexing.ordering import TopKBase
 from irc.ops.nn.convolution import BackwardConvolution, ForwardConvolution
@@ -89,6 +90,8 @@ class Shaker:
         self._from_sizes: set[Output] = set()
 
     def __call__(self, node: Node, inputs: list[Array]) -> list[Array]:
+        if isinstance(node, ops.MatMul) and (block := node.metadata.get(ROUNDED_BLOCK)):
+            inputs = [self._as_if_in_bytes(inputs[0], block, node.transpose_a), inputs[1]]
         if isinstance(node, ShapeOfBase) or not any(map(self._is_data, node.inputs)):
             # Arithmetic on sizes has one right answer, and a table made from them may be rounded anew.
             if node.is_pure:
@@ -104,6 +107,17 @@ class Shaker:
                 pairs = zip(node.inputs, inputs, strict=True)
                 inputs = [self._shaken(a) if self._is_data(v) and is_float(a) else a for v, a in pairs]
             return [self._rounded(node, inputs, a) if is_float(a) else a for a in node.run(inputs)]
+
+    def _as_if_in_bytes(self, rows: Array, block: int, is_transposed: bool) -> Array:
+        """With errors of up to half a step, where the largest of each block takes 127 steps."""
+        if not rows.size:
+            return rows
+        axis, values = -2 if is_transposed and rows.ndim > 1 else -1, widened(rows)
+        depth = rows.shape[axis]
+        largest = np.maximum.reduceat(np.abs(values), np.arange(0, depth, block), axis)
+        steps = np.take(largest, np.arange(depth) // block, axis) / 127
+        with np.errstate(all="ignore"):
+            return np.asarray(values + steps * (self._rng.random(rows.shape, np.float32) - 0.5), rows.dtype)
 
     def _is_data(self, value: Output) -> bool:
         return value.constant is None and value.tracked is None and value not in self._from_sizes

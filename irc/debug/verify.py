@@ -8,10 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
+import xxhash
 
+from irc import ops
 from irc.backends import Outputs
 from irc.backends.interpreter import Interpreter
-from irc.core.element_type import Array
+from irc.core.element_type import Array, bf16, f16
 from irc.core.errors import IrcError
 from irc.core.evaluator import Runner
 from irc.core.function import Function
@@ -19,10 +21,11 @@ from irc.core.node import Node
 from irc.core.relaxation import loose_places
 from irc.debug.allowance import Allowance, Observed
 from irc.debug.budget import Meter, OverBudget, Work
-from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits
+from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits, second_feed, shapes_of
 from irc.debug.shaking import running_with
 from irc.debug.special import special_feeds
 from irc.debug.stand_ins import Guess, Replay, StandIns, bound_sizes, lacks_kernel
+from irc.debug.weights import ROUNDED_BLOCK, fixed_values, with_decoded_weights
 
 Transform = Callable[[Function, int | None, Callable[[str, Node], None] | None], object]
 """Changes a Function in place, making at most so many rewrites, and announcing each."""
@@ -30,7 +33,7 @@ Transform = Callable[[Function, int | None, Callable[[str, Node], None] | None],
 SEARCH_SECONDS = 60.0
 """After this long, a search for a fault's cause settles for what it has found."""
 
-_WANTED_FEEDS = 4
+_WANTED_FEEDS, _INPUTS_SHOWN = 4, 8
 _FEWEST_SPECIAL, _MOST_SPECIAL = 8, 48
 _SPECIAL_ELEMENTS, _ELEMENTS_PER_STEP = 1e8, 5000
 """What the special feeds beyond the fewest may cost together, and what running a node costs by itself."""
@@ -46,12 +49,19 @@ def _plainly(node: Node, inputs: list[Array]) -> list[Array]:
     return node.run(inputs)
 
 
+def _quantizes(node: Node) -> bool:
+    """Does it round activations?"""
+    is_quantizer = node.type_info.name in _QUANTIZERS and node.inputs[0].constant is None
+    return is_quantizer or (isinstance(node, ops.MatMul) and ROUNDED_BLOCK in node.metadata)
+
+
 class _Model:
     """A Function on the interpreter, with each node's run under a caller's control."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self._interpreter = Interpreter(repeatable(function), needs_kernels=False)
+        self._interpreter = Interpreter(with_decoded_weights(repeatable(function)), needs_kernels=False)
+        self.quantizes = any(map(_quantizes, all_nodes(function)))
         self._missing = {type(node) for node in all_nodes(function) if lacks_kernel(node)}
         self.guess: Guess = {}
         """The latest with which the model ran."""
@@ -62,10 +72,8 @@ class _Model:
         sizes = {symbol: size for value, array in fed for symbol, size in bound_sizes(value, array).items()}
         return StandIns(sizes, guess, special=special)
 
-    def calls(
-        self, feed: Feed, meter: Meter, stand_in: Runner, runner: Runner = _plainly
-    ) -> Iterator[Outputs]:
-        """The outputs of one call after another, from a fresh state."""
+    def started(self, meter: Meter, stand_in: Runner, runner: Runner = _plainly) -> Callable[[Feed], Outputs]:
+        """The means to make one call after another, from a fresh state."""
 
         def run(node: Node, inputs: list[Array]) -> list[Array]:
             meter.admit(node, inputs)
@@ -73,28 +81,30 @@ class _Model:
             meter.count(results)
             return results
 
-        self._interpreter.reset_state()
-        while True:
+        def call(feed: Feed) -> Outputs:
             with running_with(run):
-                outputs = self._interpreter(feed)
-            yield outputs
+                return self._interpreter(feed)
+
+        self._interpreter.reset_state()
+        return call
 
 
 class Sample:
     """A feed, and what the original model gives for it.
 
-    `again` is what a model with state gives for the same feed on its second call.
+    A model with state is called once more. `feeds` has each call's feed, and `again` the second outputs.
     """
 
     def __init__(
         self, model: _Model, feed: Feed, stand_ins: StandIns, meter: Meter, by_element: bool
     ) -> None:
-        self.feed, self._stand_ins = feed, stand_ins
-        calls = model.calls(feed, meter, stand_ins)
-        self.expected, self.again = next(calls), None
+        self.model, self.feed, self.feeds, self._stand_ins = model, feed, [feed], stand_ins
+        call = model.started(meter, stand_ins)
+        self.expected, self.again = call(feed), None
         if model.function.sinks:
-            with contextlib.suppress(IrcError):  # The new state may need a feed of another size.
-                self.again = next(calls)
+            with contextlib.suppress(IrcError):  # The new state may need a feed of yet another size.
+                self.again = call(second := second_feed(model.function, feed))
+                self.feeds.append(second)
         self.work = meter.done
 
         # What an op without a kernel is given comes first, since a difference there causes any other.
@@ -108,6 +118,7 @@ class Sample:
             [label for label, _ in labelled],
             lambda runner: self._observed(model, runner),
             by_element=by_element,
+            quantizes=model.quantizes,
         )
 
     @property
@@ -115,15 +126,14 @@ class Sample:
         return self._stand_ins.guess
 
     def __str__(self) -> str:
-        is_special = self._stand_ins.special
+        def shown(name: str, array: Array) -> str:
+            values = f" = {', '.join(map(str, array.flat[:3]))}{', ...' * (array.size > 3)}"
+            return f"{name}{list(array.shape)}{values * bool(array.size)}"
 
-        def shown(array: Array) -> str:
-            if not (is_special and array.size):
-                return str(list(array.shape))
-            return f"{list(array.shape)} = {', '.join(map(str, array.flat[:3]))}{', ...' * (array.size > 3)}"
-
-        inputs = ("; " if is_special else ", ").join(name + shown(a) for name, a in self.feed.items())
-        return inputs or "no inputs"
+        if not self._stand_ins.special:
+            return shapes_of(self.feed) or "no inputs"
+        items = list(itertools.starmap(shown, self.feed.items()))
+        return "; ".join(items[:_INPUTS_SHOWN] + ["..."] * (len(items) > _INPUTS_SHOWN)) or "no inputs"
 
     def fault(self, function: Function, tolerance: float) -> str | None:
         """How `function` departs from the original on this feed, if it does."""
@@ -140,8 +150,8 @@ class Sample:
 
     def _observed(self, model: _Model, runner: Runner = _plainly) -> Observed:
         replay = Replay(self._stand_ins)
-        calls = model.calls(self.feed, Meter(self.work.with_slack()), replay, runner)
-        outputs = [array for call in itertools.islice(calls, 1 + (self.again is not None)) for array in call]
+        call = model.started(Meter(self.work.with_slack()), replay, runner)
+        outputs = [array for feed in self.feeds for array in call(feed)]
         return [*replay.inputs, *outputs]
 
 
@@ -188,13 +198,24 @@ def repeatable(function: Function) -> Function:
     return function
 
 
-def default_tolerance(*functions: Function) -> float:
-    """What a change of rounding may do to a result, as a share of its magnitude."""
-    nodes = [node for function in functions for node in all_nodes(function)]
-    if any(node.type_info.name in _QUANTIZERS and node.inputs[0].constant is None for node in nodes):
-        return 0.1  # Quantization turns a difference in the last bit into a whole step.
-    kinds = {v.element_type.name for node in nodes for v in node.outputs if v.element_type.is_float}
-    return 0.1 if "bf16" in kinds else 0.02 if "f16" in kinds else 1e-3
+def default_tolerance(original: Function, result: Function | None = None) -> float:
+    """What a change of rounding may do to a result, as a share of its magnitude.
+
+    Weights of 16 bits do not count if `result` has rounded none anew. A backend, which is what the original
+    is compared with otherwise, need not round them while it decodes.
+    """
+    functions = [original] if result is None else [original, result]
+    keeps_weights = result is not None and _narrow_constants(result) <= _narrow_constants(original)
+    exact = {value for function in functions if keeps_weights for value in fixed_values(function)}
+    values = (value for function in functions for node in all_nodes(function) for value in node.outputs)
+    kinds = {value.element_type for value in values if value not in exact}
+    return 0.1 if bf16 in kinds else 0.02 if f16 in kinds else 1e-3
+
+
+def _narrow_constants(function: Function) -> set[bytes]:
+    constants = (node for node in all_nodes(function) if isinstance(node, ops.Constant))
+    narrow = (node.value for node in constants if node.output().element_type in (f16, bf16))
+    return {xxhash.xxh3_128_digest(array.tobytes()) for array in narrow}
 
 
 def samples(function: Function, feeds: Sequence[Feed] = (), *, by_element: bool = True) -> list[Sample]:
@@ -251,13 +272,13 @@ def special_samples(
         count = sum(array.size for array in sample.feed.values())
         return all(array.size for array in sample.feed.values()), min(count, 64) - 1e-9 * sample.work.elements
 
-    model, base = _Model(function), max(ordinary, key=promise)
+    base = max(ordinary, key=promise)
     cost = base.work.elements + _ELEMENTS_PER_STEP * base.work.steps + 1
     count = min(max(int(_SPECIAL_ELEMENTS / cost), _FEWEST_SPECIAL), _MOST_SPECIAL)
     for feed in itertools.islice(special_feeds(function, base.feed), count):
         with contextlib.suppress(IrcError):
-            stand_ins = model.stand_ins(feed, base.guess, special=True)
-            yield Sample(model, feed, stand_ins, Meter(base.work.with_slack()), by_element)
+            stand_ins = base.model.stand_ins(feed, base.guess, special=True)
+            yield Sample(base.model, feed, stand_ins, Meter(base.work.with_slack()), by_element)
 
 
 def first_fault(function: Function, known: Iterable[Sample], tolerance: float) -> tuple[Sample, str] | None:

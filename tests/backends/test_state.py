@@ -270,6 +270,15 @@ def test_padded_rows_of_a_cache_go_on_at_their_own_ends(backend):
     assert_holds(run, state)
 
 
+@pytest.mark.parametrize("width", [1, 5, 16, 37])
+def test_whole_rows_are_scattered_in_order(width):
+    data, rows = ops.Parameter(f32, "[4, n]"), ops.Parameter(i64, [3, 1])
+    updates, rng = ops.Parameter(f32, "[3, n]"), np.random.default_rng(9)
+    run = irc.compile(irc.Function([ops.ScatterNDUpdate(data, rows, -updates)], [data, rows, updates]))
+    old, new = floats(rng, 4, width), floats(rng, 3, width)
+    np.testing.assert_array_equal(run([old, [[2], [0], [2]], new])[0], [-new[1], old[1], -new[2], old[3]])
+
+
 @on_both
 def test_beams_may_be_reordered_and_cost_nothing_when_they_are_not(backend):
     x, beams = ops.Parameter(f32, "[?, 2, ?, 4]", name="x"), ops.Parameter(i32, "[?]", name="beams")

@@ -233,7 +233,7 @@ class LoopEmitter:
         assert value is not None
         pointer, step, _ = self._place(at, scope, shift)
         value = value.cast(pointer.element)
-        if self._lanes(at) == 1:  # As any store with a shift or a guard is.
+        if self._lanes(at) == 1:  # As any store with a guard is, or with a shift that differs by lane.
             pointer.store(value, guard)
         elif isinstance(step, int) and step == 1:
             pointer.store(value.splat(self.kernel.lanes), scope.mask)

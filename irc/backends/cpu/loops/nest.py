@@ -66,7 +66,7 @@ def loop_nest(
 
     code = tuple(flattened(stores, anonymous))
     is_serial = not all(store.is_affine for store in stores)  # Scattered stores may collide.
-    lanes = 1 if is_serial else _lanes(code, vector_axis, extents, len(reduced), target)
+    lanes = 1 if is_serial and rows else _lanes(code, vector_axis, extents, len(reduced), target)
     static = tuple(extent if isinstance(extent, int) else None for extent in extents)
     types = tuple(buffer.type for buffer in buffers)
     kernel = LoopKernel(code, static, len(reduced), vector_axis, lanes, types, len(arguments), is_serial)
@@ -97,6 +97,11 @@ def _lanes(code: Sequence[Instruction], axis: int, extents: Sequence[Size], rows
             return 1
         is_reduced = op in REDUCTIONS and axis >= kept
         varies.append(strides[axis] != 0 if strides else not is_reduced and any(varies[a] for a in args))
+    for store in (instruction for instruction in code if instruction.op is Op.STORE):
+        at, _, *shift_and_guard = store.args
+        is_run = len(shift_and_guard) == 1 and not varies[shift_and_guard[0]] and code[at].strides[axis] == 1
+        if shift_and_guard and not is_run:  # The lanes of a run cannot collide.
+            return 1
     inner = [instruction for instruction, is_inner in zip(code, varies, strict=True) if is_inner]
     if any(map(is_scalar_only, inner)):
         return 1

@@ -7,12 +7,14 @@ MODEL is a folder, a file or a name on the Hugging Face hub. It holds an ONNX de
 as onnxruntime-genai's builder, optimum and torch export them, or a stateful OpenVINO one from optimum-intel.
 """
 
+from __future__ import annotations
+
 import argparse
 import json
 import re
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +25,29 @@ CHUNK = 256
 """A prompt is read in pieces, since a model gives a whole row of scores for each token."""
 
 
+def cache_of(input_names: Iterable[str]) -> dict[str, str]:
+    """Each "present" output, with the "past" input that it feeds at the next call."""
+    return {re.sub("^past(_key_values?)?", "present", n): n for n in input_names if n.startswith("past")}
+
+
+def inputs_for(tokens: Sequence[int], start: int) -> dict[str, np.ndarray]:
+    """All that a decoder may take beside its cache, for tokens that follow `start` others."""
+    end = start + len(tokens)
+    return {
+        "input_ids": np.array([tokens], np.int64),
+        "attention_mask": np.ones((1, end), np.int64),
+        "position_ids": np.arange(start, end)[None],
+        "beam_idx": np.zeros(1, np.int32),
+    }
+
+
 class Decoder:
     """A language model that remembers the tokens it has read."""
 
     def __init__(self, function: irc.Function, **options: object) -> None:
-        # Each "present" output feeds its "past" input at the next call. OpenVINO's exports have neither.
-        pasts = [parameter.name for parameter in function.parameters if parameter.name.startswith("past")]
-        carry = {re.sub("^past(_key_values?)?", "present", name): name for name in pasts}
+        carry = cache_of(
+            parameter.name for parameter in function.parameters
+        )  # OpenVINO's have state already.
         self.run = irc.compile(function, carry=carry, **options)
         if not self.run.variables:
             raise irc.IrcError("the model is no decoder with a key/value cache")
@@ -40,12 +58,12 @@ class Decoder:
         pairs = enumerate(zip(self.tokens, tokens[:-1], strict=False))
         kept = next((at for at, (old, new) in pairs if old != new), min(len(self.tokens), len(tokens) - 1))
         if kept < len(self.tokens):
-            self._forget_from(kept)
+            self.forget_from(kept)
         while len(self.tokens) < len(tokens):
-            scores = self._read(tokens[len(self.tokens) :][:CHUNK])
+            scores = self.read(tokens[len(self.tokens) :][:CHUNK])
         return scores
 
-    def _forget_from(self, length: int) -> None:
+    def forget_from(self, length: int) -> None:
         try:
             self.run.trim_state(length)
         except irc.IrcError:  # A recurrent layer's state cannot be taken back.
@@ -54,14 +72,8 @@ class Decoder:
             self.run.reset_state()
         del self.tokens[length:]
 
-    def _read(self, tokens: Sequence[int]) -> np.ndarray:
-        start, end = len(self.tokens), len(self.tokens) + len(tokens)
-        known = {
-            "input_ids": [tokens],
-            "attention_mask": np.ones((1, end)),
-            "position_ids": [np.arange(start, end)],
-            "beam_idx": [0],
-        }
+    def read(self, tokens: Sequence[int]) -> np.ndarray:
+        known = inputs_for(tokens, len(self.tokens))
         ports = (port for port in self.run.inputs if port.name in known)
         outputs = self.run(
             {port.name: np.asarray(known[port.name], port.element_type.dtype) for port in ports}

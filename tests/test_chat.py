@@ -16,7 +16,7 @@ def scores_of_whole(tokens):
 @pytest.mark.parametrize("stateful", [False, True])
 def test_only_what_is_new_is_read(stateful, monkeypatch):
     model, counts = chat.Decoder(decoder(stateful)), []
-    monkeypatch.setattr(model, "_read", lambda new, read=model._read: counts.append(len(new)) or read(new))
+    monkeypatch.setattr(model, "read", lambda new, read=model.read: counts.append(len(new)) or read(new))
     long = np.random.default_rng(0).integers(WORDS, size=300).tolist()
     for text in (long, [*long, 1], [*long, 1], [*long[:7], 49, 49], long[:5], [long[0] + 1]):
         np.testing.assert_allclose(model.scores_after(text), scores_of_whole(text), atol=1e-4)

@@ -1,11 +1,13 @@
-"""What the benchmarks share: models with their feeds, the oracle, and a process's peak memory."""
+"""What the benchmarks share: models with their feeds, the peers' sessions, and a process's peak memory."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,10 +31,14 @@ class Finished(NamedTuple):
 
 
 def models(names: Sequence[str]) -> list[Path]:
-    """Files, or models of the zoo by name. Without any: the zoo or, if it is empty, the bundled block."""
-    paths = [Path(n) if n.endswith(".onnx") else ZOO / f"{n}.onnx" for n in names] or sorted(
-        ZOO.glob("*.onnx")
-    )
+    """Files, or models and folders of the zoo. Without any: the zoo or, if it is empty, the bundled block."""
+
+    def named(name: str) -> list[Path]:
+        if name.endswith(".onnx"):
+            return [Path(name)]
+        return sorted((ZOO / name).glob("*.onnx")) or [ZOO / f"{name}.onnx"]
+
+    paths = [path for name in names for path in named(name)] or sorted(ZOO.glob("*.onnx"))
     if missing := [path for path in paths if not path.exists()]:
         sys.exit(f"{missing[0]} is missing; `python -m tools.benchmark.zoo` fetches the zoo")
     return paths or [_bundled()]
@@ -58,15 +64,37 @@ def feeds_of(model: Path) -> list[Feed]:
     return [dict(np.load(file)) for file in files]
 
 
-def oracle(model: Path, feeds: Sequence[Feed]) -> list[list[Any]]:
-    """onnxruntime with its optimizations off."""
+def onnxruntime_session(model: Path | str, threads: int = 0, *, optimized: bool = True) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.enable_mem_reuse = 4, False  # Reuse trusts stored shapes.
-    session = onnxruntime.InferenceSession(model, options)
-    return [session.run(None, feed) for feed in feeds]
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_reuse = False  # Reuse trusts stored shapes.
+    return onnxruntime.InferenceSession(model, options)
+
+
+@contextmanager
+def fresh_cache() -> Iterator[str]:
+    """A scratch folder that is also irc's cache, so that the first compilation within is cold."""
+    with tempfile.TemporaryDirectory() as folder:
+        before, os.environ["IRC_CACHE"] = os.environ.get("IRC_CACHE", ""), folder
+        try:
+            yield folder
+        finally:
+            os.environ["IRC_CACHE"] = before
+
+
+def own_peak() -> float:
+    """The most MiB that this process has held. `measured` must have started it."""
+    import resource
+
+    return _mebibytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+
+
+def _mebibytes(peak: int) -> float:
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def measured(command: Sequence[object]) -> Finished:
@@ -74,9 +102,9 @@ def measured(command: Sequence[object]) -> Finished:
     start = time.perf_counter()
     wrapped = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
     done = subprocess.run(wrapped, capture_output=True, text=True)
+    if done.returncode > 256 - signal.NSIG:  # The wrapper has passed on a negative status.
+        raise RuntimeError(f"it was ended by a signal: {signal.strsignal(256 - done.returncode)}")
     if done.returncode:
         raise RuntimeError((done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:100])
     *output, peak = done.stdout.splitlines()
-    return Finished(
-        output, time.perf_counter() - start, int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
-    )
+    return Finished(output, time.perf_counter() - start, _mebibytes(int(peak)))

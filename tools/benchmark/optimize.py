@@ -10,10 +10,8 @@ from pathlib import Path
 
 import onnx
 
-import irc
-from irc.debug.compare import difference
-from irc.debug.verify import default_tolerance
-from tools.benchmark.common import feeds_of, measured, models, oracle
+from tools.benchmark.common import feeds_of, measured, models
+from tools.benchmark.judging import Judge, oracle
 
 TOOLS = {
     "irc": "from irc.cli.opt import main; sys.exit(main([IN, '-o', OUT]))",
@@ -35,7 +33,7 @@ def size(path: Path) -> int:
 
 def compare(source: Path) -> dict[str, tuple[float, ...]]:
     feeds, rows = feeds_of(source), {}
-    expected, tolerance = oracle(source, feeds), default_tolerance(irc.load(source))
+    judge = Judge(source, feeds)
     print(f"{source.stem}: {size(source)} nodes")
     for tool, code in TOOLS.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -44,9 +42,8 @@ def compare(source: Path) -> dict[str, tuple[float, ...]]:
                 done = measured(
                     [sys.executable, "-c", f"import sys; IN, OUT = sys.argv[1:]; {code}", source, target]
                 )
-                for got, wanted in zip(oracle(target, feeds), expected, strict=True):
-                    if fault := difference(got, wanted, tolerance):
-                        raise RuntimeError(fault)
+                if not (verdict := judge(oracle(target, feeds))).is_right:
+                    raise RuntimeError(str(verdict))
             except Exception as error:  # onnxruntime's errors have no base of their own.
                 print(f"  {tool:11} failed: {str(error)[:100]}")
                 continue

@@ -5,6 +5,7 @@
 It puts NAME.onnx and its feeds NAME.0.npz, NAME.1.npz, ... in $IRC_ZOO, by default
 ~/.cache/irc-zoo. The feeds differ in shape, so a baked-in size shows. It needs torch,
 transformers, onnxscript and huggingface_hub, which are best kept in an environment of their own.
+What is there already is kept. `zoo_shipped` and `zoo_llm` add quantized models.
 """
 
 import shutil
@@ -181,15 +182,27 @@ def page(batch, height, width):
     return image
 
 
-def main(models, folder):
+def built(models, folder, name):
+    """The model's path, once it is there with its feeds."""
     global rng
     folder.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[1:] or models:
-        if not (folder / f"{name}.0.npz").exists():
-            rng = np.random.default_rng(0)
-            for index, feed in enumerate(models[name](folder / f"{name}.onnx")):
-                np.savez(folder / f"{name}.{index}.npz", **feed)
-        print(folder / f"{name}.onnx")
+    if not (folder / f"{name}.0.npz").exists():
+        rng = np.random.default_rng(0)
+        for index, feed in enumerate(models[name](folder / f"{name}.onnx")):
+            np.savez(folder / f"{name}.{index}.npz", **feed)
+    return folder / f"{name}.onnx"
+
+
+def asked_for(known):
+    """The names on the command line, or else all."""
+    if unknown := [name for name in sys.argv[1:] if name not in known]:
+        sys.exit(f"there is no {unknown[0]}; there are: {', '.join(known)}")
+    return sys.argv[1:] or list(known)
+
+
+def main(models, folder):
+    for name in asked_for(models):
+        print(built(models, folder, name))
 
 
 if __name__ == "__main__":

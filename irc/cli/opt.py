@@ -21,6 +21,7 @@ from irc.formats import check_writable
 from irc.passes import ConstantFolding, Manager, Pass, Report, pipeline
 from irc.passes.base import PASSES, default_options
 from irc.passes.manager import Step
+from irc.passes.upgrade import StandardOps
 from irc.rewrite import Rewriter
 
 _MAX_MISSES = 20
@@ -90,6 +91,8 @@ class Optimizer:
             if args.fold_budget is not None and _STANDARD not in names:
                 raise IrcError(f"with -p, give the budget as constant-folding:budget={budget}")
             self._steps = [step for name in names for step in _steps_named(name, standard)]
+        if args.standard_ops or Path(args.output or "").suffix.lower() == ".xml":
+            self._steps = [StandardOps(), *self._steps]
         self._plugins = plugins
         for name in args.print_after:
             if name != "all" and name not in PASSES:

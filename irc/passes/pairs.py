@@ -78,6 +78,8 @@ def drop_limit_before_saturation(node: ops.QuantizeLinear, limit: Node, x: Outpu
     if grid is None or not kind.is_integer or x.element_type is not f32:
         return None
     (scale, zero), (least, greatest) = grid, kind.range
+    if scale.size != 1:
+        return Decline("onnxruntime would fuse a unit that ends in a scale for each channel, and then fail")
     with np.errstate(over="ignore"):
         ends = np.array((limit.min, limit.max) if isinstance(limit, ops.Clamp) else (0, np.inf), np.float32)
         low, high = (np.rint(end / scale) + zero for end in ends)
@@ -121,9 +123,15 @@ def _levels(node: ops.FakeQuantize, low: Output, high: Output) -> _Levels | None
     )
 
 
-@rule(match(ops.FakeQuantize, "x"), changes_rounding=True)
-def fake_quantize_to_pair(node: ops.FakeQuantize, x: Output) -> Replacement:
+@rule(match(ops.FakeQuantize), changes_rounding=True)
+def fake_quantize_to_pair(node: ops.FakeQuantize) -> Replacement:
     """A FakeQuantize of up to 256 levels, one of which is 0. Weights become their codes."""
+    return as_pair(node)
+
+
+def as_pair(node: ops.FakeQuantize) -> Node | Decline:
+    """A value halfway between two levels may go to the other one."""
+    x = node.data
     if node.levels > 256 or x.element_type is not f32:
         return Decline("it has more than 256 levels, or another type than f32")
     if (out := _levels(node, node.output_low, node.output_high)) is None:

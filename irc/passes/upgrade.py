@@ -48,3 +48,14 @@ class Decompose(Pass):
             return bool(self.only) and not any(name in chosen for name in names)
 
         legalize(function, stays, respell=decomposed, replace=partial(rewriter.replace, self.name))
+
+
+class StandardOps(Pass):
+    """Spell out onnxruntime's own ops, so that the other passes can work on their parts."""
+
+    name = "standard-ops"
+
+    def run(self, function: Function, rewriter: Rewriter) -> None:
+        for node in function.walk():
+            if isinstance(node, ops.Call) and node.is_extension:
+                rewriter.replace(self.name, node, node.decompose())

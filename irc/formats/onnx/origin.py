@@ -77,6 +77,8 @@ class Origin(TypedDict):
     """On the call of a local function: `bodies.digest` of its body as it was read."""
     is_nonstandard: NotRequired[bool]
     """Whether the node uses what `opset` lacks. It is then restored only as a last resort."""
+    is_extension: NotRequired[bool]
+    """Whether the op is onnxruntime's own."""
 
 
 def encode(message: Message) -> str:

@@ -213,6 +213,8 @@ class Translation:
         record = origin.record(node, self.context.opsets.get(node.domain, 1), list(self.captures))
         if self._is_nonstandard:
             record["is_nonstandard"] = True
+        if versions.is_contrib(node.domain, node.op_type):
+            record["is_extension"] = True
         return record
 
     def _output_types(self) -> list[TypeProto]:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from irc import ops
 from irc.core.errors import UnsupportedError
 from irc.core.function import Function
-from irc.core.legalize import legalize
+from irc.core.legalize import legalize, respelled
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.openvino import nf4
 from irc.formats.openvino.dialect import for_openvino, has_layer, lack
 from irc.formats.openvino.naming import tensor_names
+from irc.formats.openvino.quantization import as_fake_quantize
 from irc.formats.openvino.versions import oldest
 
 _STEPS = ((None, "ReadValue"), ("ReadValue", "Assign"))
@@ -42,7 +43,7 @@ def _freeze_defaults(function: Function) -> None:
 
 
 def _lower(function: Function) -> None:
-    for node in legalize(function, has_layer, adapt=_adapted):
+    for node in legalize(function, has_layer, respell=_respelled, adapt=_adapted):
         if lacking := lack(node):
             reason = f"OpenVINO does not have {lacking}, and irc cannot spell it in other ops here"
             raise UnsupportedError(f"{node!r}: {reason}")
@@ -52,6 +53,11 @@ def _lower(function: Function) -> None:
         for body in node.bodies:
             _lower(body)
     function.settle()
+
+
+def _respelled(node: Node) -> Sequence[Output] | None:
+    fake = as_fake_quantize(node)
+    return respelled(node) if fake is None else fake.outputs
 
 
 def _adapted(node: Node) -> Sequence[Output] | None:

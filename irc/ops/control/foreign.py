@@ -36,6 +36,11 @@ class Call(BodyNode):
     def has_bodies(self) -> bool:  # type: ignore[override]
         return isinstance(self.origin, dict) and "digest" in self.origin
 
+    @property
+    def is_extension(self) -> bool:
+        """Is the op one that a runtime has added to the format?"""
+        return isinstance(self.origin, dict) and bool(self.origin.get("is_extension"))
+
     def validate_and_infer_types(self) -> None:
         self.check(len(self.body.parameters) == len(self.values), "the body needs a Parameter for each value")
         self.body.specialize([value.descriptor for value in self.values])

@@ -140,13 +140,22 @@ class QuantizeLinear(Affine):
 class DequantizeLinear(Affine):
     """(x - zero_point) * scale, in `output_type`, else in the type of `scale`. It is never folded.
 
-    `accuracy_level` is that of the MatMulNBits whose weights these are. It does not change the result.
+    `accuracy_level` is that of the op of onnxruntime's whose weights these are. It changes no result.
     """
 
     accuracy_level: int | None = internal(None)
 
+    @property
+    def has_byte_for_zero(self) -> bool:
+        """Is the zero point of narrower unsigned codes a u8 scalar, which they could hold?"""
+        kind, zero = self.data.element_type, self.zero_point
+        if zero is None or zero.element_type is not u8 or zero.rank != 0 or zero.constant is None:
+            return False
+        return kind.kind == "unsigned" and kind.bitwidth < 8 and zero.constant.item() <= kind.range[1]
+
     def result_type(self) -> ElementType:
-        self.common_type(self.data, self.zero_point)
+        if not self.has_byte_for_zero:
+            self.common_type(self.data, self.zero_point)
         kind = self.output_type or self.scale.element_type
         self.check(kind is dynamic or kind.is_float, f"cannot dequantize to {kind}")
         return kind

@@ -141,7 +141,9 @@ def test_is_written_as_it_came_or_in_standard_ops(op_type):
 )
 def test_runs_natively(op_type):
     _, function, feed, check = prepared(op_type, 2)
-    check(irc.compile(function)(feed))
+    compiled = irc.compile(function)
+    check(compiled(feed))
+    assert "Fallback" not in compiled.describe()
 
 
 @pytest.mark.parametrize(
@@ -200,10 +202,7 @@ def test_standard_ops_keep_weights_packed_and_their_accuracy(bits, level, tmp_pa
     assert path.stat().st_size < 1.05 * source.stat().st_size
     product = inlined(from_proto(model)).results[0].value.node
     assert ops.quantized_weights(product.b).rounding == ("allowed" if level else "never")
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "fused.onnx"), 3
-    onnxruntime.InferenceSession(path, options)
-    assert (written.op_types(onnx.load(tmp_path / "fused.onnx")) == ["MatMulNBits"]) == bool(level)
+    assert (written.fused_types(onnx.load(path), tmp_path) == ["MatMulNBits"]) == bool(level)
 
 
 def test_packed_zero_points_follow_g_idx():
@@ -337,3 +336,27 @@ def test_chunks_that_are_padded_at_their_ends(window, has_positions):
         return tokens + [x.swapaxes(1, 2)[np.arange(window or 9) < totals[:, None]] for x in results[1:]]
 
     assert_close(specified(interpreted(from_proto(model), feed)), specified(written.run(model, feed)), 2e-5)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_tied_weights_are_stored_once_in_standard_ops(level, has_zeros, tmp_path):
+    d, zeros = Draw(0), ", zeros" * has_zeros
+    model = onnx.parser.parse_model(f"""
+    <ir_version: 10, opset_import: ["": 17, "com.microsoft": 1]>
+    tied (int64[b, s] ids) => (float[b, s, 512] y) {{
+        shape = Constant<value_ints = [512, 128]>()
+        table = Reshape(codes, shape)
+        x = com.microsoft.GatherBlockQuantized<block_size = 32>(table, ids, scales{zeros})
+        y = com.microsoft.MatMulNBits<K = 256, N = 512, block_size = 32, accuracy_level = {level}>
+            (x, codes, scales{zeros})
+    }}""")
+    arrays = {"codes": d.bytes(512, 8, 16), "scales": d.scale(512, 8), "zeros": d.bytes(512, 4)}
+    model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in arrays.items())
+    feed = {"ids": d.ints(2, 3, low=-512, high=512, dtype=np.int64)}
+    standard = to_model(from_proto(model), standard_ops=True)
+    assert standard.ByteSize() < 1.05 * model.ByteSize()
+    assert_close(written.run(standard, feed), written.run(model, feed), 2e-2 if level else 2e-5)
+    assert_close(interpreted(from_proto(standard), feed), interpreted(from_proto(model), feed), 2e-5)
+    left = written.fused_types(standard, tmp_path)
+    assert not level or (left.count("MatMulNBits"), left.count("DequantizeLinear")) == (1, 1)

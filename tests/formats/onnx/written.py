@@ -48,3 +48,12 @@ def assert_recorded_shapes_hold(model, feed):
                 if recorded != "":
                     expected = recorded if isinstance(recorded, int) else named.setdefault(recorded, size)
                     assert size == expected, (port.name, recorded)
+
+
+def fused_types(model, folder):
+    """The ops that onnxruntime runs for the model, before it chooses layouts for this processor."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "fused.onnx"), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return op_types(onnx.load(folder / "fused.onnx"))

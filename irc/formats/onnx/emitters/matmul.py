@@ -3,7 +3,7 @@
 import string
 
 from irc import ops
-from irc.core.element_type import ElementType
+from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.onnx.emitters.common import (
     absorbable,
@@ -15,8 +15,8 @@ from irc.formats.onnx.emitters.common import (
 )
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
-from irc.ops.nn.layer import converted
-from irc.reference.packing import pack
+
+_INT8_ACCURACY = 4
 
 
 def _swapped(matrices: Output) -> Output:
@@ -34,18 +34,16 @@ def _factored(value: Output) -> tuple[Output, float | None]:
     return value, None
 
 
-def _rounds_activations(product: ops.MatMul) -> bool:
-    return isinstance(product.b.node, ops.DequantizeLinear) and product.b.node.accuracy_level == 4
+def allows_rounding(node: Node) -> bool:
+    """Is it the weights of a MatMulNBits that may round its activations?"""
+    return isinstance(node, ops.DequantizeLinear) and node.accuracy_level == _INT8_ACCURACY
 
 
 def _gemm(g: Builder, product: ops.MatMul, bias: Operand | None, **factors: float | None) -> Slot | None:
     fits = product.a.rank == 2 or (g.opset >= 29 and product.a.rank is not None)
-    if (
-        not fits
-        or _rounds_activations(product)
-        or product.b.rank != 2
-        or not product.output().element_type.is_float
-    ):
+    if not fits or product.b.rank != 2 or not product.output().element_type.is_float:
+        return None
+    if allows_rounding(product.b.node):  # onnxruntime keeps the blocks packed only for a MatMul.
         return None
     flags = {"transA": product.transpose_a or None, "transB": product.transpose_b or None}
     bias = scalar(0, product.a) if bias is None and g.opset < 11 else bias
@@ -61,28 +59,6 @@ def matmul(g: Builder, node: ops.MatMul) -> Emitted:
     return (_swapped(node.a) if node.transpose_a else node.a) @ (
         _swapped(node.b) if node.transpose_b else node.b
     )
-
-
-@emitter(ops.MatMul)
-def product_with_blocks(g: Builder, node: ops.MatMul) -> Emitted:
-    """A MatMulNBits that may round activations, in the one layout that onnxruntime fuses into such a node."""
-    weights = ops.quantized_weights(node.b) if node.transpose_b and not node.transpose_a else None
-    if weights is None or weights.rounding != "allowed" or len(weights.shape) != 2 or weights.axis != 1:
-        return None
-    if weights.scales is None or weights.scales.shape[0] != weights.shape[0]:
-        return None
-    columns, zeros, bits = weights.transposed(), weights.zero_points, weights.bits
-    kind, codes, middle = weights.code_type, columns.codes(), 1 << bits - 1
-    if kind.kind == "unsigned" and zeros is not None and (zeros == middle).all():
-        kind, codes, zeros = ElementType.of(f"i{bits}"), codes ^ middle, None
-    stored = (
-        ops.Constant(codes.view(kind.dtype))
-        if bits == 8
-        else ops.UnpackBits(pack(codes, bits), kind, columns.shape)
-    )
-    zeros = None if zeros is None else zeros.T.astype(kind.dtype)
-    matrix = ops.DequantizeLinear(stored, weights.scales.T, zeros, 0, weights.block_size)
-    return node.a @ converted(matrix, node.a.element_type)
 
 
 @emitter(ops.Multiply)

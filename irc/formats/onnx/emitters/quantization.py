@@ -11,6 +11,7 @@ from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.weights import Packed
 from irc.ops.nn.quantization import Affine
+from irc.passes.pairs import as_pair
 
 
 def _spread(g: Builder, node: Affine) -> dict[str, Any]:
@@ -52,9 +53,21 @@ def dequantize(g: Builder, node: ops.DequantizeLinear) -> Emitted:
         attributes["output_dtype"] = DATA_TYPES[kind]
     zero_point: Operand | None = node.zero_point
     is_spread = node.scale.partial_shape.is_static and node.scale.partial_shape.size != 1
-    if node.zero_point is not None and node.zero_point.rank == 0 and is_spread:
-        zero_point = np.broadcast_to(g.fixed(node.zero_point, "a shared zero point"), node.scale.shape)
+    if node.zero_point is not None and node.zero_point.rank == 0 and (is_spread or node.has_byte_for_zero):
+        shared = g.fixed(node.zero_point, "a shared zero point").astype(node.data.element_type.dtype)
+        zero_point = np.broadcast_to(shared, node.scale.shape) if is_spread else shared
     return g.op("DequantizeLinear", node.data, node.scale, zero_point, **attributes)
+
+
+@emitter(ops.FakeQuantize)
+def fake_quantize(g: Builder, node: ops.FakeQuantize) -> Emitted:
+    """Runtimes compute in integers only between pairs. onnxruntime fails on activations by channel."""
+    pair = as_pair(node) if g.opset >= 13 else None
+    if not isinstance(pair, ops.DequantizeLinear):
+        return None
+    first = pair.data.node
+    is_by_channel = isinstance(first, ops.QuantizeLinear) and (first.scale.rank or pair.scale.rank)
+    return None if is_by_channel else pair
 
 
 @emitter(ops.UnpackBits)

@@ -7,7 +7,7 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,18 +18,21 @@ from irc.core.backing import check_unchanged
 from irc.core.body import BodyNode
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.function import Function
+from irc.core.node import Node
 from irc.core.relaxation import declared_axes
 from irc.core.shape import PartialShape
 from irc.formats.companions import Pair, replacing_model
 from irc.formats.onnx import origin, stamp
 from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto
-from irc.formats.onnx.versions import DEFAULT_OPSET, OLDEST_OPSET, TYPE_SINCE, is_contrib, least_ir_version
+from irc.formats.onnx.versions import DEFAULT_OPSET, OLDEST_OPSET, TYPE_SINCE, least_ir_version
 from irc.formats.onnx.writer.builder import Builder, Target
 from irc.formats.onnx.writer.definitions import local_functions
 from irc.formats.onnx.writer.draft import Draft
 from irc.formats.onnx.writer.encoding import Encoder
 from irc.formats.onnx.writer.wire import Rope
-from irc.ops import Call
+from irc.passes import Manager
+from irc.passes.cse import CommonSubexpressions
+from irc.passes.upgrade import StandardOps
 
 _PROTOBUF_LIMIT = 2**31 - 1
 _SURELY_READABLE_NESTING = 16
@@ -48,9 +51,10 @@ def write(
     With `external_data`, weights go to a file named like the model plus `.data`. By default they do
     when the source's did, or when the model would be past protobuf's limit.
 
-    With `standard_ops`, onnxruntime's ops are spelled out, by default in an opset that has what they need.
+    With `standard_ops`, onnxruntime's ops are spelled out, and the opset is by default at least 21.
     """
-    path, target = Path(path), _target(function, opset, standard_ops)
+    path = Path(path)
+    function, target = _prepared(function, opset, standard_ops)
     _check_nesting(function, target)
     is_external = _info(function).get("external_data", False) if external_data is None else external_data
     location = _data_name(path) if is_external else None
@@ -91,7 +95,7 @@ def _write_data(data: Rope, stream: BinaryIO) -> ModelProto:
 def to_model(function: Function, *, opset: int | None = None, standard_ops: bool = False) -> ModelProto:
     """What `write` would write, in memory and with its weights."""
     check_unchanged(function)
-    target = _target(function, opset, standard_ops)
+    function, target = _prepared(function, opset, standard_ops)
     _check_nesting(function, target)
     model, _ = _encoded(function, target, None)
     _check_size(model)
@@ -130,26 +134,21 @@ def _stored_functions(function: Function) -> list[FunctionProto]:
     return [origin.decode(FunctionProto, text) for text in _info(function).get("functions", [])]
 
 
-def _target(function: Function, opset: int | None, standard_ops: bool) -> Target:
+def _prepared(function: Function, opset: int | None, standard_ops: bool) -> tuple[Function, Target]:
+    """What to write, and in which terms."""
     source_opset = _info(function).get("opsets", {}).get("")
-    if opset is None:
-        needed = _opset_for_contrib(function) if standard_ops else 0
-        opset = max(source_opset or DEFAULT_OPSET, OLDEST_OPSET, needed)
+    least = [source_opset or DEFAULT_OPSET, OLDEST_OPSET]
+    if standard_ops:
+        Manager([StandardOps(), CommonSubexpressions()]).run(function := function.clone())
+    if standard_ops or source_opset is None:
+        kinds = {value.element_type for node in _all_nodes(function) for value in node.outputs}
+        least += [DEFAULT_OPSET, *(TYPE_SINCE.get(kind, 0) for kind in kinds)]
     names = frozenset((local.domain, local.name) for local in _stored_functions(function))
-    return Target(opset, source_opset, names, standard_ops)
+    return function, Target(max(least) if opset is None else opset, source_opset, names, standard_ops)
 
 
-def _opset_for_contrib(function: Function) -> int:
-    """The opset in which onnxruntime's ops can be spelled out with their weights packed; 0 without any."""
-    needed = 0
-    for node in function.ordered_ops():
-        record = node.origin if isinstance(node, Call) and isinstance(node.origin, dict) else {}
-        if isinstance(node, Call) and is_contrib(record.get("domain", ""), node.op_type):
-            kinds = (value.element_type for part in node.body.ordered_ops() for value in part.outputs)
-            needed = max(needed, DEFAULT_OPSET, *(TYPE_SINCE.get(kind, 0) for kind in kinds))
-        else:
-            needed = max([needed, *map(_opset_for_contrib, node.bodies)])
-    return needed
+def _all_nodes(function: Function) -> Iterator[Node]:
+    return (node for part in function.functions() for node in part.ordered_ops())
 
 
 def _encoded(function: Function, target: Target, location: str | None) -> tuple[Rope, Rope]:

@@ -51,7 +51,8 @@ def _fields(stored: Output, kind: ElementType, shape: Sequence[int]) -> Output:
 
 
 def _middle(kind: ElementType) -> Output:
-    return ops.Constant(np.array(1 << kind.bitwidth - 1).astype(kind.dtype)).output()
+    """As a byte, since an array of a narrower type needs ml_dtypes, which is slow to import."""
+    return ops.Constant(np.uint8(1 << kind.bitwidth - 1)).output()
 
 
 def block_weights(
@@ -167,7 +168,7 @@ def gather_block_quantized(
     grid = [-(-size // block_size) if axis == quantize_axis else size for axis, size in enumerate(shape)]
     if not scales.partial_shape.compatible(grid):
         scales = ops.Broadcast(scales, grid).output()
-    table = ops.DequantizeLinear(data, scales, zeros, quantize_axis, block_size)
+    table = ops.DequantizeLinear(data, scales, zeros, quantize_axis, block_size, accuracy_level=0)
     places = cast(indices, i64)
     exists = (places >= -shape[gather_axis]) & (places < shape[gather_axis])
     rows = ops.Gather(table, ops.Select(exists, places, 0), gather_axis)

@@ -24,7 +24,8 @@ from irc.backends.cpu.codegen import (
     u8,
 )
 from irc.backends.cpu.kernels.arithmetic import Bytes
-from irc.backends.cpu.kernels.integer.engines import Engine, Left, RowSums, best_engine
+from irc.backends.cpu.kernels.integer.amx import best_engine
+from irc.backends.cpu.kernels.integer.engines import Engine, Left, Right, RowSums
 from irc.backends.cpu.kernels.matmul import BatchStrides
 from irc.backends.cpu.kernels.microkernel import Runs
 from irc.backends.cpu.kernels.staging import Patch, Staging
@@ -76,7 +77,7 @@ class IntegerMatMul:
         block, parts = ceil_div(rows, most(blocks, 1)), whole.panel_groups(threads, blocks, staged=True)
         items = copies * blocks * parts
         tasks = task_count(threads, items, (block + 8) * work * ceil_div(panels, most(parts, 1)))
-        row_sums = 4 * (engine.rows + 1) * engine.columns
+        row_sums = engine.sums_bytes
         panel = row_sums + aligned(4 * block)
         right = panel + engine.columns * row_bytes
         left = right + aligned(engine.columns * row_bytes) + _SLACK
@@ -91,8 +92,20 @@ class IntegerMatMul:
         tasks, items, inner_batch, blocks, parts, panels, rows, depth, columns = b.integers(9)
         row_sums, panel, right_stage, left_stage = ((b.scratch + at).cast(i32) for at in b.integers(4))
         strides, sums = [b.integers(3) for _ in arrays], b.scratch.cast(i32)
-        initial, start = b.stack(i32, engine.columns), b.stack(i64, 1)
+        start = b.stack(i64, 1)
         start[0], offset = 0, right_zero - 128
+
+        def width(index: Value) -> Value:
+            return (columns - index * engine.columns).at_most(engine.columns)
+
+        def prepare(index: Value, initial: Pointer) -> Pointer:
+            corner = index * engine.columns, skipped
+            source = right.part(*(corner if self.transpose_b else corner[::-1]))
+            for vector, total in self._pack(source, right_stage, panel, width(index), length, pitch):
+                centred = total - offset * length.cast(i32)
+                (initial + vector * total.lanes).store(centred * (arithmetic.shift - left_zero))
+            return panel
+
         with engine.started(b):
             for item in b.range(*share(b.task, tasks, items)):
                 outer, inner, block, part = unravel(item, inner_batch, blocks, parts)
@@ -115,18 +128,11 @@ class IntegerMatMul:
                     )
                     left = Left(stage, pitch.__mul__, end - first, pitch)
                     RowSums(arithmetic)(left, runs, length, row_sums)
-                    for index in b.range(*share(part, parts, panels)):
-                        column = index * engine.columns
-                        used = (columns - column).at_most(engine.columns)
-                        source = (
-                            right.part(column, skipped) if self.transpose_b else right.part(skipped, column)
-                        )
-                        for vector, total in self._pack(source, right_stage, panel, used, length, pitch):
-                            centred = total - offset * length.cast(i32)
-                            (initial + vector * total.lanes).store(centred * (arithmetic.shift - left_zero))
-                        for row, own in engine.multiply(left, runs, panel, initial, sums):
-                            excess = row_sums[row] * offset
-                            self._finish(own, excess, output(first + row) + column, used, skipped > 0)
+                    for index, row, own in engine.multiply(
+                        left, runs, Right(share(part, parts, panels), prepare), sums
+                    ):
+                        target = output(first + row) + index * engine.columns
+                        self._finish(own, row_sums[row] * offset, target, width(index), skipped > 0)
 
     def _finish(self, sums: Pointer, excess: Value, output: Pointer, count: Value, adds: Value) -> None:
         for is_later in sums.b.either(adds):

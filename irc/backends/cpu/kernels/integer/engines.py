@@ -1,4 +1,4 @@
-"""Multiplies staged rows of bytes by a panel of weights, in vector registers or on a matrix unit.
+"""Multiplies staged rows of bytes by a panel of weights, in vector registers.
 
 A panel holds words, each with a column's weights for some adjacent elements of the inner axis. Those of one
 vector's columns make a line. An engine says in which order the lines lie.
@@ -10,14 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from attrs import frozen
 
-from irc.backends.cpu.codegen import Builder, Index, Pointer, Target, Value, ceil_div, i32, i64, stored_as, u8
-from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array, integer_arithmetic
-from irc.backends.cpu.kernels.integer import amx
-from irc.backends.cpu.kernels.microkernel import MAX_TILE_VECTORS, Runs, Tile, best_tile
+from irc.backends.cpu.codegen import Builder, Index, Pointer, Value, i32, i64, stored_as
+from irc.backends.cpu.kernels.arithmetic import Arithmetic, Array
+from irc.backends.cpu.kernels.microkernel import Runs, Tile
 from irc.backends.cpu.kernels.vectors import Rows
-
-_MATRIX_SPEEDUP = 4
-"""Over vectors, in practice."""
 
 
 class Left(NamedTuple):
@@ -30,6 +26,14 @@ class Left(NamedTuple):
     """Between the rows, for an engine that `needs_even_rows`."""
 
 
+class Right(NamedTuple):
+    panels: tuple[Value, Value]
+    prepare: Callable[[Value, Pointer], Pointer]
+    """Gives a panel by its number, and writes the row from which its sums start."""
+    stream: int = 0
+    """The distance to the next panel, if that should be fetched meanwhile."""
+
+
 @frozen
 class Engine:
     """In vector registers."""
@@ -38,7 +42,7 @@ class Engine:
     vectors: int
 
     needs_even_rows: ClassVar[bool] = False
-    """Whether the rows must be evenly spaced, and readable up to a whole number of tiles."""
+    """Whether the rows must be evenly spaced. If they are fewer than a tile's, it reads as many anyway."""
 
     @property
     def rows(self) -> int:
@@ -74,106 +78,39 @@ class Engine:
         """For around a task's products."""
         return nullcontext()
 
+    @property
+    def sums_bytes(self) -> int:
+        """The scratch memory that `multiply` needs, with a row of slack."""
+        return 4 * (self.rows + 1) * self.columns
+
     def multiply(
         self,
         left: Left,
         runs: Runs,
-        panel: Pointer,
-        initial: Pointer,
+        right: Right,
         sums: Pointer,
-        stream: int = 0,
-        before: Callable[[Value, Value], None] | None = None,
-    ) -> Iterator[tuple[Value, Pointer]]:
-        """Yield each row with its sums, which start from `initial`. `sums` has room for a tile.
+        prefetch: Callable[[Value, Value], None] = lambda panel, row: None,
+    ) -> Iterator[tuple[Value, Value, Pointer]]:
+        """Yield each panel and row with its sums. `prefetch(panel, row)` comes a tile earlier."""
+        b, tile, initial = sums.b, Rows(sums, self.columns), sums.b.stack(i32, self.columns)
 
-        `stream` and `before` are as for `Tile.multiply`.
-        """
-        tile = Rows(sums, self.columns)
-        for first, end in self._tiles(left, runs, panel, initial, tile, stream, before):
-            for row in panel.b.range(first, end):
-                yield row, tile(row - first)
+        def before(first: Value, end: Value) -> None:
+            for row in b.range(first, end):
+                prefetch(panel, row)
 
-    def _tiles(
-        self,
-        left: Left,
-        runs: Runs,
-        panel: Pointer,
-        initial: Pointer,
-        sums: Rows,
-        stream: int,
-        before: Callable[[Value, Value], None] | None,
-    ) -> Iterator[tuple[Value, Value]]:
-        return Tile(self.arithmetic, self.vectors).multiply(
-            left.rows,
-            lambda row: left.start + left.offsets(row),
-            runs,
-            panel,
-            initial=Rows(initial, 0),
-            sums=lambda first: sums,
-            stream=stream,
-            before=before,
-        )
-
-
-@frozen
-class MatrixEngine(Engine):
-    needs_even_rows = True
-
-    @property
-    def rows(self) -> int:
-        return 2 * amx.ROWS
-
-    @property
-    def step(self) -> int:
-        return amx.ROW_BYTES
-
-    def work(self, depth: Any) -> Any:
-        return super().work(depth // _MATRIX_SPEEDUP)
-
-    def line(self, word: Index, vector: Index, words: Index) -> Index:
-        return vector * words + word
-
-    def arranged(self, words: Array) -> Array:
-        return words.transpose(0, 2, 1)
-
-    def started(self, b: Builder) -> AbstractContextManager[None]:
-        return amx.matrix_unit(b)
-
-    def _tiles(
-        self,
-        left: Left,
-        runs: Runs,
-        panel: Pointer,
-        initial: Pointer,
-        sums: Rows,
-        stream: int,
-        before: Callable[[Value, Value], None] | None,
-    ) -> Iterator[tuple[Value, Value]]:
-        b, kernel = panel.b, amx.MatrixMicrokernel(self.vectors)
-        tiles = ((left.rows + (self.rows - 1)) // self.rows).at_least(1)
-        passes = ceil_div(self.vectors, 2)
-        pace = (amx.ROWS * self.vectors // passes + tiles - 1) // tiles if stream else b.value(0)
-        fetched = pace * runs.number * runs.steps * (passes * amx.ROW_BYTES)
-        for index in b.range(tiles.at_most(left.rows)):
-            first = index * self.rows
-            end = (first + self.rows).at_most(left.rows)
-            if before:
-                before(first, end)
-            halves, upcoming = (
-                (end - first > amx.ROWS).select(2, 1),
-                panel.cast(u8) + stream + index * fetched,
-            )
-            pointers = left.start + first * left.stride, runs.offsets, panel, initial, sums.start, upcoming
-            b.run(kernel, halves, *pointers, left.stride, runs.number, runs.steps, pace)
-            yield first, end
-
-
-def best_engine(target: Target, columns: int) -> Engine:
-    arithmetic = integer_arithmetic(target)
-    if not target.has("amx-int8"):
-        return Engine(arithmetic, best_tile(arithmetic, columns).vectors)
-    vectors = ceil_div(columns, target.lanes)
-    return MatrixEngine(arithmetic, ceil_div(vectors, ceil_div(vectors, MAX_TILE_VECTORS)))
+        for panel in b.range(*right.panels):
+            for first, end in Tile(self.arithmetic, self.vectors).multiply(
+                left.rows,
+                lambda row: left.start + left.offsets(row),
+                runs,
+                right.prepare(panel, initial),
+                initial=Rows(initial, 0),
+                sums=lambda first: tile,
+                stream=right.stream,
+                before=before,
+            ):
+                for row in b.range(first, end):
+                    yield panel, row, tile(row - first)
 
 
 @frozen

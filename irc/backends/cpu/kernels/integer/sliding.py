@@ -29,7 +29,8 @@ from irc.backends.cpu.codegen import (
 )
 from irc.backends.cpu.kernels.arithmetic import Array
 from irc.backends.cpu.kernels.epilogue import Destination, Epilogue, Strides, row_strides
-from irc.backends.cpu.kernels.integer.engines import Engine, Left, RowSums, best_engine
+from irc.backends.cpu.kernels.integer.amx import best_engine
+from irc.backends.cpu.kernels.integer.engines import Engine, Left, Right, RowSums
 from irc.backends.cpu.kernels.microkernel import Runs
 from irc.backends.cpu.kernels.panels import RESIDENT_BYTES
 from irc.backends.cpu.kernels.staging import Patch, Staging
@@ -43,6 +44,8 @@ _HEADERS = 2
 """A panel starts with each column's sum, less its zero point for each weight, and with that zero point."""
 _SLACK = 4 * CACHE_LINE
 """What vectors may touch beyond the end of a table or of the staged inputs."""
+_WIDEST_STRIDE = 1 << 20
+"""Of rows that are read in place. Their offsets must fit in 32 bits."""
 
 
 class _Block(NamedTuple):
@@ -127,6 +130,11 @@ class IntegerConvolution:
         return self._sliding.strides[1] if self._sliding.kernel[1] == 1 else 1
 
     @property
+    def _may_read_in_place(self) -> bool:
+        is_whole = self._sliding == Window((1, 1)) and self._padded_run == self._pixel
+        return is_whole and self._engine.arithmetic.element == u8 and not self.has_weight_offsets
+
+    @property
     def _panel_bytes(self) -> int:
         engine = self._engine
         return engine.columns * (4 * _HEADERS + self._runs * self._padded_run * engine.element_bytes)
@@ -206,7 +214,7 @@ class IntegerConvolution:
             planes * (tallest + (window.extent(0) - 1) // window.strides[0]), window.kernel[0] * tallest
         )
         staged = (rows * windows + engine.rows) * (window.strides[1] // self._skip * pixel_bytes)
-        scratch = 4 * engine.rows * engine.columns + 3 * table + aligned(staged) + _SLACK
+        scratch = engine.sums_bytes + 3 * table + aligned(staged) + _SLACK
         strides = row_strides(strides, self.epilogue, self.channels, self.outputs)
         integers = (*strides, *size, *grid, *pads, *output, *cropped, bands, segments, parts, table)
         return Plan(integers, copies * blocks * parts, scratch)
@@ -216,7 +224,7 @@ class IntegerConvolution:
         destination, geometry = Destination(output, self.epilogue), Geometry.take(b)
         height, width, above, before, bands, segments, parts, table = b.integers(8)
         engine, (down, across), stride = self._engine, self._phases, destination.input_stride
-        sums, tables = b.scratch.cast(i32), b.scratch + 4 * engine.rows * engine.columns
+        sums, tables = b.scratch.cast(i32), b.scratch + engine.sums_bytes
         offsets, pixels, row_sums = ((tables + table * index).cast(i32) for index in range(3))
 
         image, band, segment, own_set, part = unravel(b.task, bands, segments, self._sets, parts)
@@ -228,11 +236,24 @@ class IntegerConvolution:
         block = _Block(y, x, bottom - y, right - x)
         source += image * geometry.height * geometry.width * stride + bundle * self._pixel
         stage = (tables + 3 * table).cast(engine.arithmetic.element)
-        windows, runs = self._stage(source, stride, zero_point, stage, geometry, block)
+        step = self._sliding.strides[1] // self._skip * self._pixel
+        start, spacing, windows = b.variable(stage), b.variable(b.value(step)), b.variable(block.width)
+        runs = Runs(b.stack(i64, self._runs), self._runs, self._padded_run // engine.step)
+        is_plain = (
+            geometry.height.eq(1)
+            & height.eq(1)
+            & geometry.width.eq(width)
+            & (geometry.top | geometry.left).eq(0)
+        )
+        is_plain &= (block.width >= engine.rows) & (stride <= _WIDEST_STRIDE)
+        for is_in_place in b.either(is_plain) if self._may_read_in_place else [False]:
+            if is_in_place:
+                start.value, spacing.value, runs.offsets[0] = source + block.x * stride, stride, 0
+            else:
+                windows.value = self._stage(source, stride, zero_point, stage, geometry, block, runs.offsets)
 
         # The tables are filled a vector at a time. Each row overwrites the excess of the one before.
-        step = self._sliding.strides[1] // self._skip * self._pixel
-        listed, lanes = windows if engine.needs_even_rows else block.width, b.target.lanes
+        listed, lanes = windows.value if engine.needs_even_rows else block.width, b.target.lanes
         for row in b.range(block.height):
             output_y = (block.y + row) * down + phase_y - above
             is_inside = (output_y >= 0) & (output_y < height)
@@ -242,33 +263,45 @@ class IntegerConvolution:
                 is_wanted = (column < block.width.cast(i32)) & (output_x >= 0) & (output_x < width.cast(i32))
                 pixel = (is_wanted & is_inside).select(output_x + (output_y * width).cast(i32), -1)
                 (pixels + row * listed + first).store(pixel)
-                (offsets + row * listed + first).store((column + (row * windows).cast(i32)) * step)
-        left = Left(stage, lambda at: offsets[at].cast(i64), (block.height - 1) * listed + block.width, step)
+                (offsets + row * listed + first).store(
+                    (column + (row * windows.value).cast(i32)) * spacing.value.cast(i32)
+                )
+        left = Left(
+            start.value,
+            lambda at: offsets[at].cast(i64),
+            (block.height - 1) * listed + block.width,
+            spacing.value,
+        )
         if self.has_weight_offsets:
             RowSums(engine.arithmetic)(left, runs, self._run_taps * self._pixel, row_sums)
         destination.advance(image * height * width, bundle * self._columns)
 
-        def prefetch(first: Value, end: Value) -> None:
-            for at in b.range(first, end):
-                destination.prefetch(pixels[at].cast(i64), panel * engine.columns, engine.columns)
+        def headers(panel: Value) -> Pointer:
+            return (packed + (own_set * self._panels + panel) * self._panel_bytes).cast(i32)
 
-        initial, stream = (
-            b.stack(i32, engine.columns),
-            self._panel_bytes * (self.packed_bytes > RESIDENT_BYTES),
-        )
+        def prepare(panel: Value, initial: Pointer) -> Pointer:
+            for piece in wide_pieces(b, engine.columns):
+                piece.store(
+                    initial, piece.load(headers(panel)) * (engine.arithmetic.shift - zero_point.cast(i32))
+                )
+            return headers(panel) + _HEADERS * engine.columns
+
+        def prefetch(panel: Value, at: Value) -> None:
+            destination.prefetch(pixels[at].cast(i64), panel * engine.columns, engine.columns)
+
+        stream = self._panel_bytes * (self.packed_bytes > RESIDENT_BYTES)
+        panels = Right(share(part, parts, self._panels), prepare, stream)
         with engine.started(b):
-            for panel in b.range(*share(part, parts, self._panels)):
-                headers = (packed + (own_set * self._panels + panel) * self._panel_bytes).cast(i32)
-                weights = headers + _HEADERS * engine.columns
-                for piece in wide_pieces(b, engine.columns):
-                    piece.store(
-                        initial, piece.load(headers) * (engine.arithmetic.shift - zero_point.cast(i32))
-                    )
-                for at, own_sums in engine.multiply(left, runs, weights, initial, sums, stream, prefetch):
-                    row_sum = row_sums[at] if self.has_weight_offsets else None
-                    self._finish(
-                        destination, pixels[at].cast(i64), panel, own_sums, row_sum, headers + engine.columns
-                    )
+            for panel, at, own_sums in engine.multiply(left, runs, panels, sums, prefetch):
+                row_sum = row_sums[at] if self.has_weight_offsets else None
+                self._finish(
+                    destination,
+                    pixels[at].cast(i64),
+                    panel,
+                    own_sums,
+                    row_sum,
+                    headers(panel) + engine.columns,
+                )
 
     def _finish(
         self,
@@ -292,9 +325,16 @@ class IntegerConvolution:
                     destination.write(pixel, panel * full, piece, result)
 
     def _stage(
-        self, source: Pointer, stride: Value, fill: Value, stage: Pointer, geometry: Geometry, block: _Block
-    ) -> tuple[Value, Runs]:
-        """Copy a block's inputs. Returns how many windows a staged row has room for, and a window's runs."""
+        self,
+        source: Pointer,
+        stride: Value,
+        fill: Value,
+        stage: Pointer,
+        geometry: Geometry,
+        block: _Block,
+        starts: Pointer,
+    ) -> Value:
+        """Copy a block's inputs, and note where a window's runs start. Returns the windows in a staged row."""
         b, window, pixel, skip = source.b, self._sliding, self._pixel, self._skip
         (down, across), dilation = window.strides, window.dilations[0]
         windows = block.width + (window.extent(1) - 1) // across
@@ -321,11 +361,10 @@ class IntegerConvolution:
             fill=fill.cast(i64),
         )
         Staging(self._engine.arithmetic, u8)(source + x * stride, stage, patch)
-        starts = b.stack(i64, self._runs)
         for run in b.range(self._runs):
             tap, column = unravel(run, self._runs // window.kernel[0])
             row = is_sparse.select(
                 tap * block.height, tap * dilation % down * shared + tap * dilation // down
             )
             starts[run] = (row * columns + column * window.dilations[1]) * pixel
-        return windows, Runs(starts, self._runs, self._padded_run // self._engine.step)
+        return windows

@@ -269,7 +269,7 @@ def test_op(kind, inputs, attributes, since):
 def test_what_onnx_lacks_is_refused_by_name(kind, inputs, attributes, word):
     function, _ = function_of(kind, inputs, attributes | {"name": "culprit"})
     with pytest.raises(irc.UnsupportedError, match=f'node "culprit".*{word}'):
-        to_model(function)
+        to_model(function, opset=21)
 
 
 @pytest.mark.parametrize("shape", [[4000], np.array([4000])], ids=["static", "dynamic"])

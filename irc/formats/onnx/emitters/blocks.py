@@ -9,6 +9,7 @@ from irc.core.element_type import ElementType, i8, u8
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.onnx.emitters.matmul import allows_rounding
+from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
 from irc.formats.onnx.writer.draft import Slot
 from irc.ops.nn.layer import converted
@@ -83,7 +84,8 @@ def lookup(g: Builder, node: ops.Gather) -> Emitted:
     def picked(stored: Output) -> Slot:
         """The steps before the Gather are folded when the model is loaded, so a product owns its weights."""
         kind = stored.element_type
-        whole = g.cast(stored, kind if kind.bitwidth >= 8 else i8 if kind.kind == "signed" else u8)
+        byte = DATA_TYPES[i8 if kind.kind == "signed" else u8]
+        whole = g.slot(stored) if kind.bitwidth >= 8 else g.op("Cast", stored, to=byte)
         if stored.rank == 0:
             return g.op("Expand", whole, g.op("Shape", picked(scales)))
         return g.op("Gather", g.op("Transpose", whole) if is_tied else whole, node.indices)

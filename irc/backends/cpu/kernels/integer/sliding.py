@@ -334,7 +334,7 @@ class IntegerConvolution:
         block: _Block,
         starts: Pointer,
     ) -> Value:
-        """Copy a block's inputs, and note where a window's runs start. Returns the windows in a staged row."""
+        """Copy a block's inputs, and note where a window's runs start. Returns a staged row's windows."""
         b, window, pixel, skip = source.b, self._sliding, self._pixel, self._skip
         (down, across), dilation = window.strides, window.dilations[0]
         windows = block.width + (window.extent(1) - 1) // across

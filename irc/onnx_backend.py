@@ -26,7 +26,7 @@ class _Prepared(base.BackendRep):
             inputs = [inputs]
         if not isinstance(inputs, Mapping) and len(inputs) == len(self._required):
             inputs = dict(zip(self._required, inputs, strict=True))
-        outputs: tuple[Any, ...] = self._outputs(*self._executable(inputs))
+        outputs: tuple[Any, ...] = self._outputs(*self._executable.as_python(self._executable(inputs)))
         return outputs
 
 

@@ -74,7 +74,7 @@ class InferenceSession:
         for name in output_names or ():
             if name not in self._positions:
                 raise unknown_name("output", name, self._positions)
-        outputs = list(self._call(input_feed, run_options))
+        outputs = self._model.as_python(self._call(input_feed, run_options))
         return [outputs[self._positions[name]] for name in output_names] if output_names else outputs
 
     def run_async(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
+from irc.core import containers
 from irc.core.element_type import Array, ElementType, dynamic
 from irc.core.errors import IrcError, expect, unknown_name
 from irc.core.host_tensor import HostTensor
@@ -153,6 +154,12 @@ class Executable:
     def _trim(self, name: str, axis: int, length: int) -> None:
         self._variables[name] = self._variables[name][(slice(None),) * axis + (slice(length),)]
 
+    def as_python(self, outputs: Sequence[Array]) -> list[Any]:
+        """The outputs with a list for each sequence, and None or the content for each optional value."""
+        return [
+            containers.to_python(a, port.element_type) for a, port in zip(outputs, self.outputs, strict=True)
+        ]
+
     def profile(self, feed: Feed = ()) -> object:
         """Run, and return a report of each step's time, for printing."""
         raise NotImplementedError
@@ -174,7 +181,7 @@ class Executable:
 
 
 def _array(port: Port, value: Any, default: Array | None) -> Array:
-    if value is None:
+    if value is None and not port.element_type.name.startswith("opaque<optional"):
         if default is None:
             raise IrcError(f"input {port} was not fed")
         return default
@@ -182,6 +189,11 @@ def _array(port: Port, value: Any, default: Array | None) -> Array:
 
 
 def _converted(port: Port, value: Any, role: str) -> Array:
+    if port.element_type.name.startswith(("opaque<seq", "opaque<optional")):
+        try:
+            return containers.from_python(value, port.element_type)
+        except (TypeError, ValueError) as error:
+            raise IrcError(f"{role} {port.name} must be {port.element_type.description}: {error}") from None
     try:
         array = np.asarray(value.data if isinstance(value, HostTensor) else value)
     except ValueError as error:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from irc.core.containers import flattened
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError
 from irc.core.evaluator import Runner
@@ -89,7 +90,7 @@ class Allowance:
         by_element: bool = True,
         quantizes: bool = False,
     ) -> None:
-        self._values, self._labels = [_Value(array) for array in expected], labels
+        self._values, self._labels = [_Value(flattened(array)) for array in expected], labels
         self._by_element, self._quantizes, self._has_failed = by_element, quantizes, False
         self._shaking = self._shake(rerun)
         self.undecided: set[str] = set()
@@ -101,7 +102,7 @@ class Allowance:
         """The first difference that rounding does not explain, in words. 0 asks for equal values."""
         tolerances = tolerance if isinstance(tolerance, Sequence) else [tolerance] * len(got)
         for value, label, array, share in zip(self._values, self._labels, got, tolerances, strict=True):
-            if array is not None and (fault := self._difference(value, label, array, share)):
+            if array is not None and (fault := self._difference(value, label, flattened(array), share)):
                 return f"{label} {fault}"
         return None
 
@@ -144,7 +145,7 @@ class Allowance:
 
         def distances(shaker: Shaker) -> Iterator[tuple[_Value, Array]]:
             try:
-                shaken = rerun(shaker)
+                shaken = [None if array is None else flattened(array) for array in rerun(shaker)]
             except IrcError:
                 self._has_failed |= not shaker.loose
                 shaken = [None] * len(self._values)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from irc.core.containers import flattened
 from irc.core.element_type import Array, ElementType
 from irc.core.values import widened
 
@@ -19,7 +20,7 @@ def difference(
     if len(got) != len(expected):
         return f"there are {len(got)} outputs, not {len(expected)}"
     for index, (a, b) in enumerate(zip(got, expected, strict=True)):
-        if fault := _difference(np.asarray(a), np.asarray(b), tolerance):
+        if fault := _difference(flattened(np.asarray(a)), flattened(np.asarray(b)), tolerance):
             return f"output {names[index] if names else index} {fault}"
     return None
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from irc import ops
+from irc.core.containers import boxed
 from irc.core.element_type import Array, ElementType, dynamic, f32
 from irc.core.errors import IrcError
 from irc.core.expression import Symbol
@@ -15,11 +16,13 @@ from irc.core.output import Input, Output
 from irc.core.terminals import Parameter
 from irc.core.values import moved_inputs
 from irc.debug.decoders import Decoder
+from irc.formats.onnx import origin, types
+from irc.formats.onnx.protos import TypeProto
 
 Feed = dict[str, Array]
 
 _MAX_ELEMENTS = 1 << 24
-_MAX_GUESSED, _MOST_ALIKE = 6, 4
+_MAX_GUESSED, _MOST_ALIKE, _ITEMS = 6, 4, 3
 _LADDER = (32, 64, 128, 224, 256, 512, 1024, 16000)
 """Sizes to try after the small ones, for models whose strides and windows need room."""
 
@@ -72,6 +75,8 @@ def no_feed_fits(refusal: IrcError) -> IrcError:
 
 def placeholder(kind: ElementType, shape: Sequence[int]) -> Array:
     """Distinct strings or, for a value that is no tensor, something to hand on."""
+    if kind.description.startswith(("seq(", "optional(")):
+        return boxed([])
     if kind.kind != "string":
         return np.full(shape, None, object)
     return np.arange(math.prod(shape)).astype(str).astype(object).reshape(shape)
@@ -122,6 +127,8 @@ def _values(
         return parameter.default
     if kind.is_float:
         return np.asarray(rng.standard_normal(shape, np.float32), kind.dtype)
+    if kind.kind == "opaque" and (declared := parameter.metadata.get(origin.KEY, {}).get("type")):
+        return _collection(origin.decode(TypeProto, declared), rng)
     if not kind.is_integral:
         return placeholder(kind, shape)
     if kind.kind == "boolean" and math.prod(shape) == 1 and parameter.function is not None:
@@ -134,6 +141,21 @@ def _values(
     tested = [x.constant for use in uses if isinstance(use.node, ops.Equal) for x in use.node.inputs]
     known = [array for array in tested if array is not None and array.size == values.size == 1]
     return np.full_like(values, known[0].item()) if known and round_ % 2 == 0 else values
+
+
+def _collection(declared: TypeProto, rng: np.random.Generator) -> Array:
+    """A sequence of a few items, or an optional value that is there. Sizes that are left open are 2."""
+    if (held := types.held_type(declared)) is not None:
+        count = _ITEMS if declared.HasField("sequence_type") else 1
+        return boxed(_collection(held, rng) for _ in range(count))
+    kind, shape = types.value_type(declared), [dim.dim_value or 2 for dim in declared.tensor_type.shape.dim]
+    if (
+        not (kind.is_float or kind.is_integral)
+        or math.prod(shape) > _MAX_ELEMENTS
+        or min(shape, default=0) < 0
+    ):
+        return placeholder(kind, [])
+    return np.asarray(rng.uniform(0, 2, shape), kind.dtype)
 
 
 def _final_uses(source: Output) -> list[Input]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from irc.core.containers import flattened
 from irc.core.element_type import Array, ElementType, dynamic, f32, i64
 from irc.core.errors import IrcError
 from irc.core.expression import Symbol
@@ -175,6 +176,7 @@ def _checksum(array: Array) -> int:
 
 
 def _distance(got: Array, expected: Array) -> float:
+    got, expected = flattened(got), flattened(expected)
     if misfit(got, expected):
         return np.inf
     if got is expected or not is_float(got):

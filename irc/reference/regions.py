@@ -10,7 +10,7 @@ from irc.core.element_type import Array
 Taps = list[tuple[Array, Array]]
 """Along one axis: pixel numbers, each with its weights."""
 
-_CUBIC = -0.75
+CUBIC = -0.75
 
 
 def _taps(coordinates: Array, mode: str) -> Taps:
@@ -20,8 +20,8 @@ def _taps(coordinates: Array, mode: str) -> Taps:
     rest = coordinates - base
     if mode == "bilinear":
         return [(base, 1 - rest), (base + 1, rest)]
-    near = [((_CUBIC + 2) * t - (_CUBIC + 3)) * t * t + 1 for t in (rest, 1 - rest)]
-    far = [(((t - 5) * t + 8) * t - 4) * _CUBIC for t in (1 + rest, 2 - rest)]
+    near = [((CUBIC + 2) * t - (CUBIC + 3)) * t * t + 1 for t in (rest, 1 - rest)]
+    far = [(((t - 5) * t + 8) * t - 4) * CUBIC for t in (1 + rest, 2 - rest)]
     return [(base - 1, far[0]), (base, near[0]), (base + 1, near[1]), (base + 2, far[1])]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from irc.core.element_type import Array
 
-_SIMPLE_DENOMINATOR = 1024
+SIMPLE_DENOMINATOR = 1024
 _HALF = Fraction(1, 2)
 
 
@@ -36,7 +36,7 @@ class Taps(NamedTuple):
 
 def as_fraction(number: float) -> Fraction:
     """What an f32 stands for: a simple fraction that rounds to it, such as 3/5 for 0.6, or else itself."""
-    simple = Fraction(number).limit_denominator(_SIMPLE_DENOMINATOR)
+    simple = Fraction(number).limit_denominator(SIMPLE_DENOMINATOR)
     return simple if np.float32(float(simple)) == np.float32(number) else Fraction(number)
 
 

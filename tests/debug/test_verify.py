@@ -227,3 +227,10 @@ def test_a_given_tolerance_is_a_share_of_the_largest_magnitude():
     feeds = [{"x": np.ones(2, np.float32)}]
     assert first_fault(result, samples(original, feeds), 1e-3)
     assert not first_fault(result, samples(original, feeds, by_element=False), 1e-3)
+
+
+def test_sequences_are_fed_and_compared(verified):
+    graph = """g (seq(float[2]) s, float[2] x) => (seq(float[2]) t) <int64 last = {-1}> {
+        item = SequenceAt(s, last)  y = Sub(item, x)  z = Abs(y)  t = SequenceInsert(s, z) }"""
+    assert verified(graph)[0] == 0
+    assert verified(graph, "Abs")[0] == 1

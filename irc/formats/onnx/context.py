@@ -9,6 +9,7 @@ import attrs
 
 from irc.core.errors import IrcError
 from irc.core.limits import MAX_NESTING
+from irc.core.output import Output
 from irc.core.symint import Dimension
 from irc.formats.onnx.functions import FunctionKey
 from irc.formats.onnx.protos import FunctionProto, NodeProto
@@ -28,6 +29,8 @@ class Context:
     path: Path = ()
     lost_ranks: dict[Path, set[int]] = attrs.field(factory=dict)
     """For each body, what `Subgraph.lost_ranks` gives."""
+    item_ranks: dict[Output, int | None] = attrs.field(factory=dict)
+    """For each sequence and optional value, the rank of the tensors within."""
     keeps_ops_whole: bool = True
     """False within the definition of a standard op, which as a whole is already a Call."""
 

@@ -10,12 +10,13 @@ from irc.core.errors import IrcError, ValidationError
 from irc.core.function import FIXED_RANKS, Function
 from irc.core.interface import unify_symbols
 from irc.core.relaxation import loose_places, loosen
-from irc.formats.onnx import model_file, origin, ports, stamp
+from irc.formats.onnx import model_file, origin, ports, stamp, types
 from irc.formats.onnx.context import Context
 from irc.formats.onnx.functions import check_calls
 from irc.formats.onnx.protos import GraphProto, ModelProto, text
 from irc.formats.onnx.scope import Scope
 from irc.formats.onnx.tensors import TensorStore
+from irc.formats.onnx.versions import OLDEST_OPSET
 from irc.formats.weights import READ_BYTES
 
 _FIRST_IR_WITH_OVERRIDES = 4
@@ -45,6 +46,10 @@ def from_proto(
 
 def converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
     """Names are not shared where that leaves the model valid for no inputs, or only for empty ones."""
+    if ports.opset_versions(model.opset_import).get("", OLDEST_OPSET) < OLDEST_OPSET:
+        from irc.formats.onnx.old_opsets import upgraded
+
+        model = upgraded(model, tensors)
     if share_dimensions and ports.repeat_a_name(model.graph.input):
         with suppress(ValidationError):
             function = _function(model, tensors, freeze, share_dimensions=True)
@@ -77,6 +82,7 @@ def _function(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimen
     scope = Scope(Context(tensors, opsets, functions, sizes if share_dimensions else {}))
     for port, parameter in zip(inputs, parameters, strict=True):
         scope.define(port.name, parameter.output())
+        scope.context.item_ranks[parameter.output()] = types.item_rank(port.type)
     values = scope.convert_graph(graph)
     results = [ports.result(port, value, sizes) for port, value in zip(graph.output, values, strict=True)]
     function = Function(results, parameters, text(graph.name) or "main")

@@ -12,7 +12,6 @@ from irc.core.output import Output
 from irc.core.terminals import Constant
 from irc.formats.onnx import origin, ports, types
 from irc.formats.onnx.context import Context
-from irc.formats.onnx.converters import Items
 from irc.formats.onnx.protos import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, text
 from irc.formats.onnx.translation import Translation
 from irc.ops.nn.packing import stays_packed
@@ -25,8 +24,8 @@ class Scope:
 
     def __init__(self, context: Context, outer: Mapping[str, Output] | None = None) -> None:
         self.context = context
-        self.items: dict[Output, Items] = {}
-        """The sequences whose items are known."""
+        self.items: dict[Output, list[Output] | None] = {}
+        """The items of sequences, where they are known."""
         self._outer = outer or {}
         self._values: dict[str, Output] = {}
         self._constants: dict[bytes, Output] = {}

@@ -117,31 +117,28 @@ class Translation:
     def _converted(self, converter: Converter) -> list[Output]:
         given: list[Any] = self.inputs
         known = self.values
-        if converter.takes_items and given:
-            if given[0] not in self.scope.items:
-                raise UnsupportedError("the length of the sequence is not known")
-            given = [self.scope.items[given[0]], *given[1:]]
-            known = known + given[0]
+        if converter.takes_items and given and given[0] is not None:
+            given = [self._items(given[0]), *given[1:]]
+            known = known + (given[0].known or [])
         result = self._called(converter, given)
+        if self.node.op_type == "Identity" and given[0].element_type.kind == "opaque":
+            result = self._items(given[0])._replace(value=result.output())
         if isinstance(result, Items):
-            if len(self.names) != 1:
-                raise ValidationError("it must have one output")
-            # The node itself stays for users that need more than the items.
-            [sequence] = self._opaque(
-                "irc cannot compute a sequence", [types.sequence_of(result.element_type)]
-            )
-            self.scope.items[sequence] = result
-            return [sequence]
-        if self.node.op_type == "Identity" and given[0] in self.scope.items:
-            self.scope.items[result.output()] = self.scope.items[given[0]]
+            self.scope.items[result.value], self.context.item_ranks[result.value] = result.known, result.rank
+            result = result.value
+        if self.node.domain:
+            result = result if isinstance(result, Whole) else Whole(result)
         is_whole = isinstance(result, Whole)
         outputs = self._wanted(result.result if is_whole else result)
-        opset = max(self.context.opsets[""], versions.OLDEST_OPSET)
+        opset = max(self.context.opsets.get("", 0), versions.OLDEST_OPSET)
         if self.values and versions.departs_from(
             opset, self.node.op_type, self._attributes, self.values + outputs
         ):
             is_whole = self._is_nonstandard = True
         return self._packed(outputs, {value.node for value in known}, is_whole, converter.in_parts)
+
+    def _items(self, value: Output) -> Items:
+        return Items(value, self.scope.items.get(value), _item_rank(value, self.context))
 
     def _wanted(self, result: Node | Output | list[Node | Output]) -> list[Output]:
         if isinstance(result, Node) and len(result.outputs) == len(self.names) == 1:
@@ -245,6 +242,8 @@ class Translation:
                 return attribute.s.decode(errors="surrogateescape")
             case AttributeProto.STRINGS:
                 return tuple(text.decode(errors="surrogateescape") for text in attribute.strings)
+            case AttributeProto.TYPE_PROTO:
+                return attribute.tp
             case AttributeProto.GRAPH:
                 context = self.context.nested(self.node, attribute.name)
                 return _Subgraph(attribute.g, self.scope, context, self.captures)
@@ -268,7 +267,20 @@ class _Subgraph:
         scope = self._scope.inner(self._context, visible)
         for port, argument in zip(self._graph.input, arguments, strict=True):
             scope.define(port.name, argument)
+            self._context.item_ranks[argument] = types.item_rank(port.type)
+        self._context.item_ranks.update(
+            {inner: _item_rank(outer, self._context) for outer, inner in passed.items()}
+        )
         return scope.convert_graph(self._graph)
+
+
+def _item_rank(value: Output, context: Context) -> int | None:
+    """What a node with bodies gives has the rank that its bodies give."""
+    if value in context.item_ranks or value.element_type.kind != "opaque":
+        return context.item_ranks.get(value)
+    place = value.index - len(value.node.outputs)
+    ranks = {_item_rank(body.results[place].value, context) for body in value.node.bodies} - {None}
+    return ranks.pop() if len(ranks) == 1 else None
 
 
 def _is_copied(value: Output) -> bool:

@@ -44,6 +44,19 @@ def sequence_of(kind: ElementType) -> TypeProto:
     return TypeProto(sequence_type={"elem_type": type_proto(kind)})
 
 
+def held_type(proto: TypeProto) -> TypeProto | None:
+    """What a sequence or an optional value holds."""
+    field = proto.WhichOneof("value")
+    return getattr(proto, field).elem_type if field in ("sequence_type", "optional_type") else None
+
+
+def item_rank(proto: TypeProto) -> int | None:
+    """The declared rank of the tensors within."""
+    if (held := held_type(proto)) is not None:
+        return item_rank(held)
+    return len(proto.tensor_type.shape.dim) if proto.tensor_type.HasField("shape") else None
+
+
 def _type_name(code: int) -> str:
     if code not in TensorProto.DataType.values():
         raise IrcError(f"{code} is not an element type of ONNX")

@@ -7,7 +7,7 @@ from irc.core import element_type as et
 from irc.core.element_type import ElementType
 from irc.core.output import Output
 
-CONTRIB_DOMAIN = "com.microsoft"
+CONTRIB_DOMAIN, ML_DOMAIN = "com.microsoft", "ai.onnx.ml"
 OLDEST_OPSET, DEFAULT_OPSET = 7, 21
 
 _ARRIVALS = {
@@ -17,9 +17,11 @@ _ARRIVALS = {
     10: "DequantizeLinear IsInf MatMulInteger ConvInteger Mod QuantizeLinear Resize ReverseSequence "
     "NonMaxSuppression RoiAlign",
     11: "BitShift CumSum DynamicQuantizeLinear GatherElements GatherND Range Round ScatterElements "
-    "ScatterND Unique",
+    "ScatterND Unique ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+    "SequenceInsert SequenceLength SplitToSequence",
     12: "Einsum GreaterOrEqual LessOrEqual",
     14: "HardSwish Trilu",
+    15: "Optional OptionalGetElement OptionalHasElement",
     16: "GridSample",
     17: "DFT LayerNormalization STFT",
     18: "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Mish",

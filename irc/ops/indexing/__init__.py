@@ -6,6 +6,7 @@ from irc.ops.indexing.generating import Eye, OneHot
 from irc.ops.indexing.ordering import Bucketize, CumSum, NonZero, SearchSorted, TopK, Unique
 from irc.ops.indexing.permuting import Reverse, ReverseSequence, Roll
 from irc.ops.indexing.scattering import ScatterElementsUpdate, ScatterNDUpdate, ScatterUpdate, SliceScatter
+from irc.ops.indexing.searching import Lookup, TreeLeaves
 from irc.ops.indexing.segments import (
     EmbeddingBagOffsets,
     EmbeddingBagOffsetsSum,
@@ -29,6 +30,7 @@ __all__ = [
     "Eye",
     "GatherElements",
     "GatherND",
+    "Lookup",
     "NonZero",
     "OneHot",
     "Reverse",
@@ -42,5 +44,6 @@ __all__ = [
     "SliceScatter",
     "StridedSlice",
     "TopK",
+    "TreeLeaves",
     "Unique",
 ]

@@ -21,7 +21,7 @@ from irc.ops.tensor import Pad, Select
 from irc.reference import resampling, windows
 from irc.reference.resampling import Stretch, Taps
 
-_MAX_EXACT_DENOMINATOR = 1024
+MAX_EXACT_DENOMINATOR = 1024
 
 Coordinates = Literal[
     "half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn", "align_corners",
@@ -32,7 +32,7 @@ Coordinates = Literal[
 def scaled_size(size: Dimension, scale: float) -> Dimension:
     """floor(size * scale): exact for a multiple of 1/1024, else in f32, so that 10 * 0.7 is 7."""
     numerator, denominator = scale.as_integer_ratio()
-    if denominator <= _MAX_EXACT_DENOMINATOR:
+    if denominator <= MAX_EXACT_DENOMINATOR:
         return size * numerator // denominator
     low, high = (n if n == math.inf else int(np.float32(n) * np.float32(scale)) for n in (size.min, size.max))
     return Dimension(low, high)

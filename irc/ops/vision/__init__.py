@@ -2,6 +2,7 @@
 
 from irc.ops.vision.batches import BatchToSpace, SpaceToBatch
 from irc.ops.vision.blocks import DepthToSpace, ReorgYolo, ShuffleChannels, SpaceToDepth
+from irc.ops.vision.decoding import ImageDecoder
 from irc.ops.vision.patches import Col2Im, ExtractImagePatches
 from irc.ops.vision.regions import GridSample, ROIAlign, ROIPooling
 from irc.ops.vision.suppression import NonMaxSuppression
@@ -12,6 +13,7 @@ __all__ = [
     "DepthToSpace",
     "ExtractImagePatches",
     "GridSample",
+    "ImageDecoder",
     "NonMaxSuppression",
     "ROIAlign",
     "ROIPooling",

@@ -17,10 +17,7 @@ from irc.formats.onnx.reader import from_proto
 from tests.formats.onnx.written import run
 
 RANDOM = re.compile(r"bernoulli|training_dropout|random|multinomial")
-MAY_BE_REFUSED = re.compile(
-    r"test_(ai_onnx_ml|adagrad|adam|momentum|nesterov|dequantizepacked|image_decoder|tfidf)"
-    r"|dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-)
+MAY_BE_REFUSED = re.compile("dilations_large_count_include_pad_is_1_ceil_mode_is_True")
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 
 

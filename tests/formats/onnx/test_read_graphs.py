@@ -270,3 +270,12 @@ def test_reshape_keeps_the_ranks_that_the_translation_relied_on(shape):
     with pytest.raises(irc.IrcError, match="rank"):
         function.reshape({"x": shape})
     function.reshape({"x": [5, 3]})
+
+
+def test_opsets_before_7_are_upgraded():
+    model = onnx.parser.parse_model("""<ir_version: 3, opset_import: ["": 1]>
+    old (float[2, 3] x, float[2] b) => (float[3, 2] y) {
+        r = Add<broadcast=1, axis=0>(x, b)  y = Reshape<shape=[3, 2]>(r) }""")
+    x, b = np.arange(6, dtype=np.float32).reshape(2, 3), np.float32([10, 20])
+    [y] = irc.compile(irc.load(model), "interpreter")([x, b])
+    np.testing.assert_array_equal(y, (x + b[:, None]).reshape(3, 2))

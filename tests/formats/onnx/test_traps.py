@@ -1,8 +1,7 @@
 """Small graphs that tempt an optimizer into a wrong result: optimized, written, and run by onnxruntime.
 
 Header lines of a trap: `# feed: x=2x3 s= k=[1,2]` gives each input a shape, none, or values;
-`# keep: OpType` or `# keep: metadata` names something that must survive; `# run: no` marks a graph
-that irc's own backends cannot run.
+`# keep: OpType` or `# keep: metadata` names something that must survive.
 """
 
 import json
@@ -90,10 +89,6 @@ def test_the_interpreter_agrees_before_and_after(trap):
     function = from_proto(model)
     original = function.clone()
     irc.optimize(function)
-    if header(trap, "run"):
-        with pytest.raises(irc.IrcError):
-            irc.compile(function, backend="interpreter")(feeds[0])
-        return
     for feed in feeds:
         for version in (original, function):
             assert_same(list(irc.compile(version, backend="interpreter")(feed)), run(model, feed))
@@ -102,10 +97,6 @@ def test_the_interpreter_agrees_before_and_after(trap):
 @each_trap
 def test_the_cpu_backend_agrees(trap):
     model, feeds = loaded(trap)
-    if header(trap, "run"):
-        with pytest.raises(irc.IrcError):
-            irc.compile(from_proto(model), threads=1)(feeds[0])
-        return
     compiled = irc.compile(from_proto(model), threads=1)
     for feed in feeds:
         assert_same(list(compiled(feed)), run(model, feed))

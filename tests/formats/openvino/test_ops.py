@@ -14,7 +14,9 @@ from tests.formats.examples import EXAMPLES, model
 CORE = ov.Core()
 TESTED_ELSEWHERE = {
     "Assign", "BitCast", "Call", "Constant", "If", "Loop", "Opaque", "Parameter", "ReadValue", "Result",
-    "TensorIterator", "UnpackBits",
+    "TensorIterator", "UnpackBits", "ConcatFromSequence", "Lookup", "Optional", "OptionalGetElement",
+    "OptionalHasElement", "SequenceAt", "SequenceConstruct", "SequenceErase", "SequenceInsert",
+    "SequenceLength", "SplitToSequence", "TreeLeaves", "ZipMap", "ImageDecoder",
 }  # fmt: skip
 
 

@@ -13,7 +13,9 @@ from irc.formats.onnx.converters import (  # noqa: F401
     indexing,
     linear,
     losses,
+    ml,
     normalization,
+    packed,
     quantization,
     recurrent,
     reductions,
@@ -21,6 +23,8 @@ from irc.formats.onnx.converters import (  # noqa: F401
     sequences,
     shapes,
     signal,
+    text,
+    training,
     vision,
 )
 from irc.formats.onnx.converters.registry import (

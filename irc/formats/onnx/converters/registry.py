@@ -7,13 +7,12 @@ UnsupportedError for what it cannot express, and the node is then kept as it is.
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, Protocol, TypeVar, get_args, get_origin
 
 import attrs
 
-from irc.core.element_type import ElementType
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
 
@@ -43,12 +42,13 @@ class Subgraph(Protocol):
         """The graph's outputs, given its inputs and a value in place of each of `captures`."""
 
 
-class Items(list[Output]):
-    """A sequence whose length is known while reading."""
+class Items(NamedTuple):
+    """A sequence or an optional value, with what is known of it while reading."""
 
-    def __init__(self, items: Iterable[Output], element_type: ElementType) -> None:
-        super().__init__(items)
-        self.element_type = element_type
+    value: Output
+    known: list[Output] | None = None
+    rank: int | None = None
+    """That of the tensors within."""
 
 
 @attrs.define
@@ -67,7 +67,12 @@ class Converter:
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function).parameters.values())
+        """A `**name` stands for the keywords of the function that is its annotation's metadata."""
+        own = list(inspect.signature(self.function).parameters.values())
+        if own and own[-1].kind is own[-1].VAR_KEYWORD:
+            shared = inspect.signature(get_args(own.pop().annotation)[1]).parameters.values()
+            own += [parameter for parameter in shared if parameter.kind is parameter.KEYWORD_ONLY]
+        return own
 
     @cached_property
     def _inputs(self) -> list[inspect.Parameter]:
@@ -94,7 +99,7 @@ class Converter:
 
     @cached_property
     def takes_items(self) -> bool:
-        return bool(self._inputs) and self._inputs[0].annotation is Items
+        return bool(self._inputs) and self._inputs[0].annotation in (Items, Items | None)
 
     def __call__(
         self, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: Sequence[str], output_count: int

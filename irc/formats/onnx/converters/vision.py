@@ -125,3 +125,9 @@ def columns_to_image(
     attributes = window(length_of(image_shape), strides, dilations, pads)
     del attributes["auto_pad"]
     return Whole(ops.Col2Im(data, image_shape, block_shape, **attributes))
+
+
+@converter("ImageDecoder", since=20)
+def image_decoder(data: Output, *, pixel_format: str = "RGB") -> Whole:
+    known: dict[str, Any] = {name: name for name in ("RGB", "BGR", "Grayscale")}
+    return Whole(ops.ImageDecoder(data, chosen("pixel_format", pixel_format, known)))

@@ -8,6 +8,6 @@ import importlib
 for _family in (
     "control", "elementwise", "movement", "reduction", "indexing", "random", "activations", "quantization",
     "resize", "recurrent", "vision", "signal", "segments", "normalization", "matmul", "windows",
-    "blocks",
+    "blocks", "sequences",
 ):  # fmt: skip
     importlib.import_module(f"{__name__}.{_family}")

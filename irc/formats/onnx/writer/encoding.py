@@ -10,7 +10,7 @@ from irc.core.element_type import Array, ElementType, string
 from irc.core.function import Function
 from irc.formats.onnx import origin
 from irc.formats.onnx.protos import AttributeProto, GraphProto, NodeProto, TensorProto
-from irc.formats.onnx.types import DATA_TYPES
+from irc.formats.onnx.types import DATA_TYPES, type_proto
 from irc.formats.onnx.writer.draft import Draft, Operation, Slot
 from irc.formats.onnx.writer.naming import Names, name_values
 from irc.formats.onnx.writer.shapes import TypeRecorder
@@ -120,6 +120,10 @@ class Encoder:
         if isinstance(value, np.ndarray):
             head = AttributeProto(name=name, type=AttributeProto.TENSOR).SerializeToString()
             return Rope(head).append(AttributeProto.T_FIELD_NUMBER, self._tensor(value, None))
+        if isinstance(value, ElementType):
+            return AttributeProto(
+                name=name, type=AttributeProto.TYPE_PROTO, tp=type_proto(value)
+            ).SerializeToString()
         is_list = isinstance(value, list | tuple)
         items = [_plain(item) for item in (value if is_list else [value])]
         field, kind = _ATTRIBUTE_FIELDS[type(items[0]) if items else int][is_list]

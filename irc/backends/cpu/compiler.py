@@ -50,7 +50,8 @@ class Compiler:
         """The program, and the variant as a Function. None if it needs the ranks of a feed."""
         function = variant.of(self.source)
         graph = prepared(function, self.options.level, self._advance)
-        is_vague = any(value.rank is None for node in _nodes(graph) if node.outputs for value in node.inputs)
+        values = (value for node in _nodes(graph) if node.outputs for value in node.inputs)
+        is_vague = any(value.rank is None and value.element_type.kind != "opaque" for value in values)
         if variant.needs_ranks and is_vague and not all(p.shape.is_static for p in graph.parameters):
             return None
         if (largest := max(_weights(function), key=np.size, default=None)) is not None:

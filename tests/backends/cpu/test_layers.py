@@ -207,3 +207,19 @@ def test_a_transposing_copy_goes_by_squares(width):
 
     rows = check(copies, [*SIZES, {"n": 65, "m": 128, "k": 3}], tolerance=0)
     assert kernels(rows).count("Transposition") == 2
+
+
+def test_shuffled_channels_stay_last_and_keep_their_sizes():
+    def shuffled(x):
+        plane = ops.Slice(ops.ShapeOf(x), [2], [4], [1])
+        groups = ops.Reshape(x, ops.Concat([[1, 2, 10], plane], 0), True)
+        return ops.Reshape(ops.Transpose(groups, [0, 2, 1, 3, 4]), ops.Concat([[1, 20], plane], 0), True)
+
+    def build(x="f32[1, 3, h, w]"):
+        x = conv(x, 20, strides=(2, 2), **SAME)
+        for _ in range(4):
+            kept, changed = ops.Split(shuffled(x), 1, 2).outputs
+            x = ops.Concat([kept, conv(changed, 10, 1)], 1).output()
+        return ops.ReduceMean(conv(x, 8, strides=(2, 2), **SAME), [2, 3])
+
+    assert "Transposition" not in kernels(check(build, IMAGES))

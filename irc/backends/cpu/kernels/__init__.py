@@ -8,11 +8,14 @@ a call. `pack` writes weights into `packed_bytes` of zeroed memory.
 from irc.backends.cpu.kernels.attention import Attention, AttentionMerge
 from irc.backends.cpu.kernels.choice import Convolution, convolution
 from irc.backends.cpu.kernels.epilogue import Epilogue
+from irc.backends.cpu.kernels.forest import Forest
 from irc.backends.cpu.kernels.gemm import Gemm
 from irc.backends.cpu.kernels.integer import IntegerConvolution, IntegerDepthwiseConvolution, IntegerMatMul
 from irc.backends.cpu.kernels.matmul import MatMul
 from irc.backends.cpu.kernels.pooling import Pooling
+from irc.backends.cpu.kernels.ranking import Ranking
 from irc.backends.cpu.kernels.recurrence import Recurrence
+from irc.backends.cpu.kernels.suppression import Suppression
 from irc.backends.cpu.kernels.transposed import TransposedConvolution
 from irc.backends.cpu.kernels.transposition import Transposition
 
@@ -21,13 +24,16 @@ __all__ = [
     "AttentionMerge",
     "Convolution",
     "Epilogue",
+    "Forest",
     "Gemm",
     "IntegerConvolution",
     "IntegerDepthwiseConvolution",
     "IntegerMatMul",
     "MatMul",
     "Pooling",
+    "Ranking",
     "Recurrence",
+    "Suppression",
     "TransposedConvolution",
     "Transposition",
     "convolution",

@@ -116,12 +116,14 @@ class Panels:
         sums: Pointer,
         *,
         run_offset: Callable[[Value], Index] = lambda run: 0,
+        live_runs: tuple[Value, Value] | None = None,
         initial: Pointer | None = None,
         prefetch: Callable[[Value], None] | None = None,
     ) -> Iterator[tuple[Value, Pointer]]:
         """Multiply `count` rows by a panel, and yield each row with its sums.
 
         Sums start from the row `initial`, or else the first header. `prefetch(row)` comes a tile early.
+        Outside the range `live_runs`, which is not empty, the left side is all zeros.
         """
         b, width, accumulator = count.b, self.tile.width, self.arithmetic.accumulator
         sums, initial = sums.cast(accumulator), (initial or panel).cast(accumulator)
@@ -140,9 +142,10 @@ class Panels:
                 for row in b.range(first, last.select(end, first)):
                     prefetch(row)
 
-        for chunk in b.range(chunks) if chunks > 1 else [b.value(0)]:
-            first_part, last = chunk * per_chunk, chunk.eq(chunks - 1)
-            end_part = (first_part + per_chunk).at_most(self.runs * parts)
+        lowest, highest = (b.value(run * parts) for run in live_runs or (0, self.runs))
+        for first_part in b.range(lowest, highest, per_chunk) if chunks > 1 else [lowest]:
+            end_part = (first_part + per_chunk).at_most(highest)
+            last = end_part.eq(highest)
             skipped = first_part % parts * part_steps
             steps: Index = (self.run_steps - skipped).at_most(part_steps) if parts > 1 else part_steps
             for part in b.range(first_part, end_part):
@@ -152,7 +155,7 @@ class Panels:
                 left,
                 Runs(offsets, end_part - first_part, steps),
                 panel + (self.headers + first_part // parts * self.run_steps + skipped) * width,
-                initial=Rows(start.value, chunk.at_most(1) * width if chunks > 1 else 0),
+                initial=Rows(start.value, (first_part > lowest).select(width, 0) if chunks > 1 else 0),
                 sums=tile_sums,
                 stream=4 * width * per_chunk * part_steps * self.streams,
                 before=before,

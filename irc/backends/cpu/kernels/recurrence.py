@@ -13,6 +13,7 @@ from irc.backends.cpu.codegen import (
     Value,
     ceil_div,
     f32,
+    i64,
     least,
     most,
     u8,
@@ -32,9 +33,10 @@ _GATES = {"rnn": 1, "gru": 3, "linear_gru": 3, "lstm": 4}
 
 @frozen
 class Recurrence:
-    """Its pointers are (projected inputs, packed, y), and then the first and the last of each state.
+    """Its pointers are (projected inputs, packed, y, lengths), and then the first and the last of each state.
 
     All are dense: [batch, steps, directions, ...] and, for states, [batch, directions, hidden].
+    Past its length, a sequence keeps its states and gives zeros.
     """
 
     target: Target
@@ -81,7 +83,7 @@ class Recurrence:
         )
 
     def emit(self, b: Builder) -> None:
-        projected, packed, y = b.pointer(f32), b.pointer(u8), b.pointer(f32)
+        projected, packed, y, lengths = b.pointer(f32), b.pointer(u8), b.pointer(f32), b.pointer(i64)
         ends = [(b.pointer(f32), b.pointer(f32)) for _ in range(1 + (self.cell == "lstm"))]
         batch, steps, blocks = b.integers(3)
         block, direction = unravel(b.task, self.directions)
@@ -101,7 +103,10 @@ class Recurrence:
             for row in b.range(count):
                 for piece in pieces(b, size):
                     # As in the reference, a sequence of no steps ends in zeros.
-                    piece.store(state(row), steps.eq(0).select(0.0, piece.load(rows(initial, size)(row))))
+                    piece.store(
+                        state(row),
+                        lengths[first + row].eq(0).select(0.0, piece.load(rows(initial, size)(row))),
+                    )
         for time in b.range(steps):
             step = (direction + int(self.starts_backward)).ne(0).select(steps - 1 - time, time)
             inputs, outputs = (
@@ -118,10 +123,13 @@ class Recurrence:
                 late = packed + self._panels[0].size
                 _multiply(self._panels[1], late, direction, time, count, reset, scratch.part(0, 2 * size))
             for row in b.range(count):
+                is_live = step < lengths[first + row]
                 for piece in pieces(b, size):
                     results = self._next(piece, inputs(row), scratch(row), [state(row) for state in states])
-                    for place, result in zip([outputs, *states], [results[0], *results], strict=True):
-                        piece.store(place(row), result)
+                    piece.store(outputs(row), is_live.select(results[0], 0.0))
+                    with b.when(is_live):
+                        for state, result in zip(states, results, strict=True):
+                            piece.store(state(row), result)
 
     def _next(self, piece: Piece, inputs: Pointer, products: Pointer, states: list[Pointer]) -> list[Value]:
         """A GRU has the gates update, reset, candidate; an LSTM forget, input, candidate, output."""

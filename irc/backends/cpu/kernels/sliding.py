@@ -31,7 +31,7 @@ from irc.backends.cpu.kernels.epilogue import Destination, Epilogue, Strides, ro
 from irc.backends.cpu.kernels.panels import Panels
 from irc.backends.cpu.kernels.staging import Patch, Staging
 from irc.backends.cpu.kernels.tasks import aligned, round_up, share, unravel
-from irc.backends.cpu.kernels.window import Geometry, Plane, span, steps_inside
+from irc.backends.cpu.kernels.window import Geometry, Plane, span, steps_inside, taps_inside
 from irc.backends.cpu.program.operations import Window
 
 
@@ -152,14 +152,30 @@ class SlidingProduct:
             row, column = unravel(run, panels.runs // window.kernel[0])
             return row * tap_pitch + column * (window.dilations[1] * self._pixel)
 
-        writer = self._writer(destination, geometry, block)
+        writer, pixels = self._writer(destination, geometry, block), block.height * block.width
+        live = None if window.dilations == (1, 1) else self._live_runs(geometry, block)
         for panel in b.range(*share(part, panel_groups, per_group)):
             weights = panels.locate(packed, group * per_group + panel)
             prefetch = partial(writer.prefetch, panel)
             for pixel, sums in panels.multiply(
-                weights, block.height * block.width, left, b.scratch, run_offset=run_offset, prefetch=prefetch
+                weights, pixels, left, b.scratch, run_offset=run_offset, live_runs=live, prefetch=prefetch
             ):
                 writer.write(panel, pixel, sums)
+
+    def _live_runs(self, geometry: Geometry, block: Block) -> tuple[Value, Value]:
+        """The runs before and after these lie in the padding for the whole block, as dilated ones may."""
+        window, per_row = self.sliding, self.panels.runs // self.sliding.kernel[0]
+
+        def live_taps(axis: int, first: Value, count: Value, pad: Value, size: Value) -> tuple[Value, Value]:
+            nearest, farthest = (output * window.strides[axis] - pad for output in (first, first + count - 1))
+            return taps_inside(window, axis, farthest, size)[0], taps_inside(window, axis, nearest, size)[1]
+
+        top, bottom = live_taps(0, block.y, block.height, geometry.top, geometry.height)
+        left, right = (
+            live_taps(1, block.x, block.width, geometry.left, geometry.width) if per_row > 1 else (0, 1)
+        )
+        start = (top * per_row + left).at_most(self.panels.runs - 1)
+        return start, ((bottom - 1) * per_row + right).at_least(start + 1)
 
     def _stage(
         self, source: Pointer, stride: Value, stage: Pointer, geometry: Geometry, block: Block

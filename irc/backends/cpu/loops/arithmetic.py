@@ -51,7 +51,10 @@ _DIRECT: dict[Op, Callable[..., Value]] = {
 
 
 def in_memory(type: ElementType) -> Type:
-    return codegen.u16 if type is bf16 or type is f16 else codegen.stored_as(type.dtype)
+    """Floats below 32 bits, and integers below 8, are held as their bits."""
+    if type.bitwidth < (32 if type.is_float else 8):
+        return codegen.u16 if type.bitwidth == 16 else codegen.u8
+    return codegen.stored_as(type.dtype)
 
 
 def in_registers(type: ElementType) -> Type:

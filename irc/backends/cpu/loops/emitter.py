@@ -53,8 +53,11 @@ class LoopEmitter:
         self.kept_axes = range(len(kernel.extents) - kernel.rows)
         self.row_axes = range(len(self.kept_axes), len(kernel.extents))
         self.axes: list[frozenset[int]] = []
+        updated = {i.pointer for i in self.code if i.op is Op.STORE and kernel.is_serial}
         for instruction in self.code:
             own = [axis for axis, stride in enumerate(instruction.strides) if stride != 0]
+            if instruction.op is Op.LOAD and instruction.pointer in updated:  # Any step may have changed it.
+                own = list(range(len(kernel.extents)))
             varying = frozenset(own).union(*(self.axes[arg] for arg in instruction.args))
             if instruction.op in REDUCTIONS:
                 varying = varying.difference(self.row_axes)

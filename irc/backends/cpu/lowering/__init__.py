@@ -8,16 +8,23 @@ from irc.backends.cpu.lowering import (  # noqa: F401
     attention,
     convolution,
     elementwise,
+    fourier,
     indexing,
     integer_products,
     movement,
+    ordering,
     products,
     quantization,
     random,
     recurrent,
     reduction,
     resizing,
+    sampling,
     scans,
+    scattering,
+    searching,
+    suppression,
+    windows,
 )
 from irc.backends.cpu.lowering.driver import lower
 from irc.backends.cpu.lowering.prepare import prepared

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irc import ops
+from irc.backends.cpu.lowering.narrow import convert_narrow
 from irc.backends.cpu.lowering.state import STATE_RULES
 from irc.backends.cpu.program.buffers import Buffer
 from irc.backends.cpu.program.sizes import measure
@@ -103,6 +104,7 @@ def _repeat(driver: Driver, node: ops.Loop) -> bool:
 ARRAY_RULES: dict[type[Node], Callable[[Driver, Any], bool]] = {
     ops.If: _branch,
     ops.Loop: _repeat,
+    ops.Convert: convert_narrow,
     **STATE_RULES,
 }
 """Each says whether it has lowered the node."""

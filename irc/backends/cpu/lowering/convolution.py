@@ -1,15 +1,19 @@
-"""Lowers convolutions and pooling. Their kernels work with channels last, and take 1-D as one row."""
+"""Lowers convolutions and pooling to tuned kernels, and leaves what they cannot take to `unfolding`.
 
-import math
+The kernels work on images with channels last. 1-D data is one row, and a volume is a batch of images.
+"""
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from irc import ops
+from irc.backends.cpu.lowering import unfolding
 from irc.backends.cpu.lowering.byte_weights import byte_weights
 from irc.backends.cpu.lowering.integer_products import as_one_row, require_countable, scaled
 from irc.backends.cpu.lowering.levels import Levels, levels_of, signed, unsigned
-from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
-from irc.backends.cpu.lowering.products import floats, matrix, take_bias
+from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers
+from irc.backends.cpu.lowering.products import matrix, take_bias
+from irc.backends.cpu.lowering.windows import Slide, spatial_slides, unfolded
 from irc.backends.cpu.program.buffers import Address, Matrix
 from irc.backends.cpu.program.levels import known_scalar
 from irc.backends.cpu.program.operations import (
@@ -44,36 +48,57 @@ class Sliding(NamedTuple):
     pads_end: Shape
 
 
-def _sliding(lower: Lowerer, node: Any, data: Tensor, type: ElementType) -> Sliding:
-    shape, sweeps = lower.shape(node.outputs[0]), node.sweeps()
-    if len(sweeps) > 2:
-        raise Declined("it has more than two spatial axes")
-    if not isinstance(channels := data.shape[1], int) or not all(sweep.taps.is_static for sweep in sweeps):
-        raise Declined("the channels or the window are not static")
+def _is_static(node: Any, data: Tensor) -> bool:
+    return isinstance(data.shape[1], int) and all(sweep.taps.is_static for sweep in node.sweeps())
 
-    def plane(sizes: Any, height: int = 1) -> Any:
-        return (height, *sizes)[-2:]
 
+def _sliding(lower: Lowerer, node: Any, data: Tensor, type: ElementType, groups: int = 1) -> Sliding:
+    """Of a volume's window, the taps along the first axis may become further channels of each group."""
+    shape, sweeps, order = lower.shape(node.outputs[0]), node.sweeps(), channels_last(data.rank)
     lower.same(data.shape[0], shape[0], "batch sizes")
-    columns = ([int(sweep.taps), sweep.stride, sweep.dilation] for sweep in sweeps)
-    window = Window(*map(plane, zip(*columns, strict=True)))
-    before, after = (plane([lower.size(sweep[end]) for sweep in sweeps], 0) for end in (3, 4))
-    order = channels_last(data.rank)
-    arguments = shape[0], plane(data.shape[2:]), plane(shape[2:]), before
+    batch, channels, sizes = shape[0], cast(int, data.shape[1]), list(data.shape[2:])
+    slides = list(spatial_slides(lower, sweeps, shape[2:]).values())
+    ends, rows = [lower.size(sweep.after) for sweep in sweeps], data.transposed(order)
+    is_idle = [slide == Slide(1, 1, 1, 0, size) for slide, size in zip(slides, sizes, strict=True)]
+    if len(slides) == 3 and is_idle[1] and is_idle[2]:
+        sizes, ends = [sizes[0], sizes[1] * sizes[2]], [ends[0], 0]
+        slides[1:] = [Slide(1, 1, 1, 0, sizes[1])]
+    elif len(slides) == 3:
+        if not is_idle[0]:
+            rows, channels = _stacked(lower, data, slides[0], groups), channels * cast(int, slides[0].taps)
+        batch, sizes, slides, ends = batch * shape[2], sizes[1:], slides[1:], ends[1:]
+    elif len(slides) == 1:
+        sizes, slides, ends = [1, *sizes], [Slide(1, 1, 1, 0, 1), *slides], [0, *ends]
+    taps, strides, dilations, before, lengths = zip(*slides, strict=True)
+    window, arguments = Window(taps, strides, dilations), (batch, tuple(sizes), lengths, before)
     return Sliding(
-        matrix(lower, data, order), lower.allocate(type, shape, order), window, channels, arguments, after
+        matrix(lower, rows), lower.allocate(type, shape, order), window, channels, arguments, tuple(ends)
     )
+
+
+def _stacked(lower: Lowerer, volume: Tensor, slide: Slide, groups: int) -> Tensor:
+    """[batch, depth, height, width, channels], where the channels run over groups, taps and their own."""
+    batch, channels, *sizes = volume.shape
+    volume = lower.view(volume, lambda view: view.is_contiguous_along(1), channels_last(volume.rank))
+    windows, _ = unfolded(lower.reshape(volume, (batch, groups, channels // groups, *sizes)), {3: slide})
+    rows = lower.dense(windows.transposed([0, 3, 4, 5, 1, 6, 2]))
+    return lower.reshape(rows, (*rows.shape[:4], channels * slide.taps))
 
 
 @lowers(ops.Convolution, ops.GroupConvolution, ops.ConvolutionBackpropData, ops.GroupConvolutionBackpropData)
 def convolve(lower: Lowerer, node: Any) -> Tensor:
-    if (exact := _convolve_bytes(lower, node)) is not None:
+    data, is_forward = lower.tensor(node.data), isinstance(node, ops.Convolution | ops.GroupConvolution)
+    is_static = _is_static(node, data)
+    if is_static and data.rank <= 4 and (exact := _convolve_bytes(lower, node)) is not None:
         return exact
-    data, filters = floats(lower, node.data), needed(lower.weights(node.filters), "the filters are")
-    source, result, window, channels, arguments, pads_end = _sliding(lower, node, data, f32)
+    is_tuned = is_static and data.type is f32 and data.rank <= (5 if is_forward else 4)
+    if not is_tuned or (filters := lower.weights(node.filters)) is None:
+        return (unfolding.convolved if is_forward else unfolding.convolved_backward)(lower, node)
     groups, *sizes = filters.shape if node.is_grouped else (1, *filters.shape)
-    is_forward = isinstance(node, ops.Convolution | ops.GroupConvolution)
-    inputs, outputs = (groups * size for size in (sizes[1::-1] if is_forward else sizes[:2]))
+    source, result, window, channels, arguments, pads_end = _sliding(lower, node, data, f32, groups)
+    weights = filters.reshape(groups * sizes[0], sizes[1], -1, window.taps).swapaxes(1, 2)
+    weights = weights.reshape(len(weights), -1, *window.kernel)
+    inputs, outputs = (groups * weights.shape[1], len(weights))[:: 1 if is_forward else -1]
     lower.same(channels, inputs, "the channels of data and filters")
     batch, plane, swept, pads = arguments
     pixels = product(swept)
@@ -84,8 +109,7 @@ def convolve(lower: Lowerer, node: Any) -> Tensor:
         tolerates_noise = window.taps > 1 and rounding.tolerates_noise(node, filters)
         static = pixels if isinstance(pixels, int) else None
         operation = Convolve(inputs, outputs, window, groups, static, tolerates_noise)
-    weights = filters.reshape(groups * sizes[0], sizes[1], *window.kernel)
-    flops = batch * (pixels if is_forward else product(plane)) * (2 * math.prod(filters.shape))
+    flops = batch * (pixels if is_forward else product(plane)) * (2 * filters.size)
     bias, target = take_bias(lower, node, result, 1), Matrix(result.start, outputs)
     rows = batch * pixels
     planned: Arguments = arguments
@@ -142,11 +166,13 @@ def _stored(lower: Lowerer, codes: Tensor) -> Tensor:
 
 @lowers(ops.MaxPool, ops.AvgPool)
 def pool(lower: Lowerer, node: Any) -> list[Tensor | None]:
-    if any(output in lower.users or output in lower.wanted for output in node.outputs[1:]):
-        raise Declined("its indices are used")
-    if type(node) is ops.AvgPool and not node.exclude_pad and node.rounding_type == "ceil":
-        raise Declined("it counts what lies beyond the pads")
-    return [_pooled(lower, node, lower.tensor(node.data)), *[None] * (len(node.outputs) - 1)]
+    data, unused = lower.tensor(node.data), [None] * (len(node.outputs) - 1)
+    with_indices = any(output in lower.users or output in lower.wanted for output in node.outputs[1:])
+    counts_beyond_pads = type(node) is ops.AvgPool and not node.exclude_pad and node.rounding_type == "ceil"
+    has_kernel = data.type is f32 or (type(node) is ops.MaxPool and data.type in (u8, i8))
+    if with_indices or counts_beyond_pads or not (has_kernel and data.rank <= 4 and _is_static(node, data)):
+        return [*unfolding.pooled(lower, node, with_indices=with_indices), *unused][: len(node.outputs)]
+    return [_pooled(lower, node, data), *unused]
 
 
 def _pooled(lower: Lowerer, node: Any, data: Tensor) -> Tensor:
@@ -154,7 +180,6 @@ def _pooled(lower: Lowerer, node: Any, data: Tensor) -> Tensor:
     if is_max and data.type in (u8, i8):
         maxima = _pool(lower, node, data.holding(unsigned(data.term)), u8)
         return maxima if data.type is u8 else maxima.holding(signed(maxima.term))
-    data = floats(lower, node.data)
     levels = levels_of(lower, data)
     if levels is None or not (is_uniform(levels.zero) and (known_scalar(levels.scale) or 0) > 0):
         return _pool(lower, node, data, f32)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from irc.backends.cpu.lowering import reasons
 from irc.backends.cpu.lowering.control import ARRAY_RULES, fall_back
 from irc.backends.cpu.lowering.levels import kept
-from irc.backends.cpu.lowering.lowerer import RULES, Declined, Lowerer, Unit, is_light
+from irc.backends.cpu.lowering.lowerer import RULES, Declined, Lowerer, Unit, is_light, is_narrow
 from irc.backends.cpu.options import Options
 from irc.backends.cpu.program.buffers import Buffer
 from irc.backends.cpu.program.sizes import Size, measure
@@ -16,7 +16,7 @@ from irc.backends.cpu.program.terms import (
     Op,
     loads_in,
 )
-from irc.core.element_type import ElementType, f64
+from irc.core.element_type import f64
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.core.graph import post_order
@@ -57,7 +57,7 @@ class Driver(Lowerer):
     def bind(self, value: Output, array: Buffer) -> None:
         self.arrays[value] = array
         if _is_native(value) and array.has_rank:
-            self._assign(value, Tensor.dense(array, array.shape))
+            self.assign(value, Tensor.dense(array, array.shape))
 
     def array(self, value: Output) -> Buffer:
         if value not in self.arrays and value.constant is not None and value.constant.dtype.hasobject:
@@ -112,10 +112,9 @@ class Driver(Lowerer):
 
     def _is_deferred(self, node: Node) -> bool:
         """For a fixed node: does it decode, or build on, what loops cannot read?"""
-        types = [value.element_type for value in (*node.inputs, *node.outputs)]
-        is_narrow = any(type.bitwidth < (16 if type.is_float else 8) for type in types if _is_number(type))
+        has_narrow = any(is_narrow(value.element_type) for value in (*node.inputs, *node.outputs))
         is_static = all(value.partial_shape.is_static for value in node.outputs)
-        return is_static and (is_narrow or not self.deferred.isdisjoint(node.inputs))
+        return is_static and (has_narrow or not self.deferred.isdisjoint(node.inputs))
 
     def _work_in(self, value: Output) -> tuple[Label, ...]:
         return self.fused.get(self.tensors[value], ()) if value in self.tensors else ()
@@ -136,14 +135,15 @@ class Driver(Lowerer):
         rule = RULES.get(type(node))
         if rule is None:
             raise Declined(reasons.NO_RULE)
-        if not all(map(_is_native, (*node.inputs, *node.outputs))):
-            raise Declined(reasons.obstacle(node, _is_native))
+        suits = _is_native if rule.takes_empty else _is_filled
+        if not all(map(suits, (*node.inputs, *node.outputs))):
+            raise Declined(reasons.obstacle(node, suits))
         if not (rule.derives_sizes or self.is_settled(node)):
             raise Declined("a size depends on data")
         made = rule.lower(self, node)
         for output, tensor in zip(node.outputs, [made] if isinstance(made, Tensor) else made, strict=True):
             if tensor is not None:
-                self._assign(output, tensor)
+                self.assign(output, tensor)
 
     def _by_parts(self, node: Node) -> bool:
         try:
@@ -156,12 +156,12 @@ class Driver(Lowerer):
         self._lower_all(post_order([part.node for part in parts], skip=sources.__contains__), parts)
         for output, part in zip(node.outputs, parts, strict=True):
             if _is_native(output) and _is_native(part):
-                self._assign(output, self.tensor(part))
+                self.assign(output, self.tensor(part))
             else:
                 self.bind(output, self.array(part))
         return True
 
-    def _assign(self, value: Output, tensor: Tensor) -> None:
+    def assign(self, value: Output, tensor: Tensor) -> None:
         """Record a value under the sizes that inference gave it, and learn those that are new."""
         shape: list[Size] = []
         for claimed, actual in zip(value.partial_shape, tensor.shape, strict=True):
@@ -206,14 +206,14 @@ class Driver(Lowerer):
         return buffers
 
 
-def _is_number(type: ElementType) -> bool:
-    return type.is_float or type.is_integer
-
-
 def _is_native(value: Output) -> bool:
     type = value.element_type
     has_type = (type.is_integral and type.bitwidth >= 8) or (type.is_float and type.bitwidth >= 16)
-    return has_type and value.rank is not None and value.partial_shape.size != 0
+    return has_type and value.rank is not None
+
+
+def _is_filled(value: Output) -> bool:
+    return _is_native(value) and value.partial_shape.size != 0
 
 
 def _reads_only_sizes(node: Node) -> bool:

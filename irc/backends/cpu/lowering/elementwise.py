@@ -57,6 +57,24 @@ def _power(node: ops.Power, base: Term, exponent: Term) -> Term:
     return Number(1, base.type) / base if known == -1 else base.apply(Op.POW, exponent)
 
 
+def _shift(node: Node, x: Term, count: Term) -> Term:
+    """A count that is negative or past the width shifts everything out."""
+    last = x.type.bitwidth - 1
+    is_within = (count >= 0) & ~(count > last)
+    shifted = x.apply(
+        Op.SHIFT_LEFT if type(node) is ops.BitwiseLeftShift else Op.SHIFT_RIGHT, is_within.where(count, last)
+    )
+    keeps_sign = type(node) is ops.BitwiseRightShift and x.type.kind == "signed"
+    return shifted if keeps_sign else is_within.where(shifted, 0)
+
+
+def _reinterpret(node: ops.BitCast, x: Term) -> Term:
+    old, new = node.data.element_type, node.destination_type
+    if working_type(old) is not old or working_type(new) is not new:
+        raise Declined("16-bit floats are held as f32")
+    return x.to(new) if boolean in (old, new) else x.viewed_as(new)
+
+
 def _sigmoid(node: Node, x: Term) -> Term:
     return x.apply(Op.SIGMOID) if x.type is f32 else Number(1, x.type) / ((-x).apply(Op.EXP) + 1)
 
@@ -104,6 +122,9 @@ def _hard_sigmoid(x: Term, slope: Term | float, offset: Term | float) -> Term:
 _SPELLINGS: dict[type[Node], Spelling] = dict.fromkeys(_NAMED, _named) | {
     ops.Divide: _divide,
     ops.Power: _power,
+    ops.BitwiseLeftShift: _shift,
+    ops.BitwiseRightShift: _shift,
+    ops.BitCast: _reinterpret,
     ops.Sigmoid: _sigmoid,
     ops.Sign: _sign,
     ops.Clamp: _clamp,

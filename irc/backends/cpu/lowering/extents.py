@@ -24,6 +24,24 @@ def broadcast(shapes: Sequence[Sequence[Size]]) -> list[Size]:
     return [reduce(both, sizes) for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
 
 
+def axes(lower: Lowerer, given: Sequence[Size], rank: int) -> list[Size]:
+    """Axes that come from data, counted from the front."""
+    for axis in given:
+        lower.require(-rank, "at_most", axis, "an axis must be at least {}, not {}")
+        lower.require(axis, "at_most", rank - 1, "the axis {} is above {}")
+    return [abbreviated(axis + rank * is_less(axis, 0)) for axis in given]
+
+
+def named(given: Sequence[Size], rank: int) -> list[Size]:
+    """For each axis, 1 if it is among those given, and else 0."""
+    return [abbreviated(apply("min", sum(is_equal(axis, at) for axis in given), 1)) for at in range(rank)]
+
+
+def unnamed_places(flags: Sequence[Size], place: int) -> list[Size]:
+    """For each axis, 1 if it has that place among those whose flag is 0."""
+    return [either(flag, 0, is_equal(at - sum(flags[:at]), place)) for at, flag in enumerate(flags)]
+
+
 def reshaped(lower: Lowerer, node: ops.Reshape, old: Shape) -> list[Size]:
     target = lower.integers(node.shape)
     copies = [is_equal(size, 0) if node.special_zero else 0 for size in target]

@@ -8,7 +8,7 @@ from irc.backends.cpu.lowering.coded import embedding, looked_up
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
 from irc.backends.cpu.program.sizes import Shape, Size
 from irc.backends.cpu.program.steps import LoopNest
-from irc.backends.cpu.program.tensor import Tensor
+from irc.backends.cpu.program.tensor import Order, Tensor
 from irc.backends.cpu.program.terms import (
     Access,
     Affine,
@@ -17,6 +17,7 @@ from irc.backends.cpu.program.terms import (
     Op,
     Term,
     load,
+    position,
     size_term,
 )
 from irc.core.element_type import i64, u64
@@ -57,10 +58,24 @@ def source(lower: Lowerer, value: Output) -> Tensor:
     return tensor if is_lazy and not isinstance(tensor.term, Number) else lower.view(tensor)
 
 
-def _checked(picks: Tensor, size: Size) -> Term:
+def picked(
+    view: Tensor, shape: Shape, axes: Sequence[int | None], pickers: Mapping[int, Term], guard: Term
+) -> Term:
+    """As `gathered`, where `guard` holds. Elsewhere it is 0, and nothing is read."""
+    at, shift = gathered(view, shape, axes, pickers).term.args
+    return load(view.buffer, at, shift, guard)
+
+
+def scatter_into(lower: Lowerer, places: Tensor, values: Term, order: Order) -> None:
+    """Write to the elements that were `gathered` from a view."""
+    lower.add(LoopNest(places.shape, order, (), [storing(places, values, places.term.args[1])]))
+
+
+def checked(picks: Tensor, size: Size, *, from_end: bool = True) -> Term:
     if picks.type is u64:
         raise Declined("the indices are u64")
-    return Term(Op.CHECKED, i64, [picks.term.to(i64), size_term(size, picks.rank)])
+    at, end = picks.term.to(i64), size_term(size, picks.rank)
+    return Term(Op.CHECKED, i64, [at if from_end else (at < 0).where(end, at), end])
 
 
 @lowers(ops.Gather)
@@ -68,7 +83,7 @@ def gather(lower: Lowerer, node: ops.Gather) -> Tensor:
     picks = lower.tensor(node.indices)
     picks_rows = node.data.rank == 2 and node.known_axis(node.axis, 2) == node.batch_rank == 0
     if picks_rows and (table := embedding(lower, node.data)):
-        return looked_up(lower, table, picks.holding(_checked(picks, table.matrix.columns)))
+        return looked_up(lower, table, picks.holding(checked(picks, table.matrix.columns)))
     data = source(lower, node.data)
     axis, batch = needed(node.known_axis(node.axis, data.rank), "the axis is"), node.batch_rank
     for own, other in zip(data.shape[:batch], picks.shape, strict=False):
@@ -84,23 +99,27 @@ def gather(lower: Lowerer, node: ops.Gather) -> Tensor:
         return data.sliced(axis, at if at >= 0 else size + at, 1).arranged(shape, axes)
     own_axes = [*range(batch), *[None] * (axis - batch), *range(batch, picks.rank)]
     picks = picks.arranged(shape, [*own_axes, *[None] * (data.rank - axis - 1)])
-    return gathered(data, shape, axes, {axis: _checked(picks, data.shape[axis])})
+    return gathered(data, shape, axes, {axis: checked(picks, data.shape[axis])})
 
 
 @lowers(ops.GatherElements)
 def gather_elements(lower: Lowerer, node: ops.GatherElements) -> Tensor:
-    data, picks = source(lower, node.data), lower.tensor(node.indices)
-    axis = node.axis % data.rank
+    data = source(lower, node.data)
+    return by_elements(lower, data, lower.tensor(node.indices), node.axis % data.rank)
+
+
+def by_elements(lower: Lowerer, data: Tensor, picks: Tensor, axis: int) -> Tensor:
+    """For each of `picks`, the element at its own place but with its value along `axis`."""
     axes = [None if other == axis else other for other in range(data.rank)]
     for other in axes:
         if other is not None:
             lower.require(
                 picks.shape[other], "at_most", data.shape[other], "{} indices lie along a size of {}"
             )
-    return gathered(data, picks.shape, axes, {axis: _checked(picks, data.shape[axis])})
+    return gathered(data, picks.shape, axes, {axis: checked(picks, data.shape[axis])})
 
 
-def _addressed(data: Tensor, picks: Tensor, batch: int) -> tuple[Shape, list[int | None], dict[int, Term]]:
+def by_tuples(data: Tensor, picks: Tensor, batch: int) -> tuple[Shape, list[int | None], dict[int, Term]]:
     """What `gathered` takes for the slices that the index tuples along the last axis of `picks` name."""
     depth, outer = picks.shape[-1], picks.rank - 1
     if not isinstance(depth, int):
@@ -112,7 +131,7 @@ def _addressed(data: Tensor, picks: Tensor, batch: int) -> tuple[Shape, list[int
     return (
         shape,
         axes,
-        {axis: _checked(column, data.shape[axis]) for axis, column in enumerate(columns, batch)},
+        {axis: checked(column, data.shape[axis]) for axis, column in enumerate(columns, batch)},
     )
 
 
@@ -121,17 +140,27 @@ def gather_nd(lower: Lowerer, node: ops.GatherND) -> Tensor:
     data, picks = source(lower, node.data), lower.view(lower.tensor(node.indices))
     for own, other in zip(data.shape[: node.batch_dims], picks.shape, strict=False):
         lower.same(own, other, "batch sizes")
-    return gathered(data, *_addressed(data, picks, node.batch_dims))
+    return gathered(data, *by_tuples(data, picks, node.batch_dims))
 
 
-@lowers(ops.ScatterNDUpdate)
-def scatter_nd(lower: Lowerer, node: ops.ScatterNDUpdate) -> Tensor:
-    if node.reduction != "none":
-        raise Declined("it reduces")
-    data, picks = lower.tensor(node.data), lower.view(lower.tensor(node.indices))
-    result = lower.store(lower.allocate(data.type, data.shape), data.term)
-    places, updates = gathered(result, *_addressed(result, picks, 0)), lower.tensor(node.updates)
-    updates = lower.reshape(updates, places.shape)
-    scattering = storing(places, updates.term, places.term.args[1])
-    lower.add(LoopNest(places.shape, range(places.rank), (), [scattering]))
-    return result
+@lowers(ops.OneHot, lazy=True, derives_sizes=True)
+def one_hot(lower: Lowerer, node: ops.OneHot) -> Tensor:
+    picks, [depth] = lower.tensor(node.indices), lower.integers(node.depth, 1)
+    axis = node.axis % (picks.rank + 1)
+    shape = lower.settled(node.output(), lambda: (*picks.shape[:axis], depth, *picks.shape[axis:]))
+    index = picks.arranged(shape, [*range(axis), None, *range(axis, picks.rank)]).term.to(i64)
+    if node.negative_indices_mode == "normalize":
+        index = (index < 0).where(index + size_term(shape[axis], len(shape)), index)
+    on, off = (lower.broadcast(lower.reshape(lower.tensor(v), ()), shape).term for v in node.inputs[2:])
+    return Tensor(shape, index.equals(position(axis, len(shape))).where(on, off))
+
+
+@lowers(ops.ReverseSequence)
+def reverse_sequences(lower: Lowerer, node: ops.ReverseSequence) -> Tensor:
+    data = source(lower, node.data)
+    batch, axis = node.batch_axis % data.rank, node.seq_axis % data.rank
+    lengths = lower.conformed(lower.tensor(node.lengths), (data.shape[batch],))
+    lengths = lengths.arranged(data.shape, [0 if other == batch else None for other in range(data.rank)])
+    at, length = position(axis, data.rank), checked(lengths, data.shape[axis] + 1, from_end=False)
+    axes = [None if other == axis else other for other in range(data.rank)]
+    return gathered(data, data.shape, axes, {axis: (at < length).where(length - at - 1, at)})

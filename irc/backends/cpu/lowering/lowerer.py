@@ -58,6 +58,8 @@ class Rule(NamedTuple):
     """Whether it only builds a term, so that its inputs join the loop of whatever uses it."""
     derives_sizes: bool
     """Whether it works out the sizes of its results where inference has no formula for them."""
+    takes_empty: bool
+    """Whether a tensor may be empty in every run. Any rule must allow for one that is empty in some."""
 
 
 RULES: dict[type[Node], Rule] = {}
@@ -65,12 +67,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def lowers(
-    *kinds: type[Node], lazy: bool = False, derives_sizes: bool = False
+    *kinds: type[Node], lazy: bool = False, derives_sizes: bool = False, takes_empty: bool = False
 ) -> Callable[[_Function], _Function]:
     """Register a rule for exactly these classes; a subclass may compute something else."""
 
     def register(function: _Function) -> _Function:
-        RULES.update(dict.fromkeys(kinds, Rule(function, lazy, derives_sizes)))
+        RULES.update(dict.fromkeys(kinds, Rule(function, lazy, derives_sizes, lazy or takes_empty)))
         return function
 
     return register
@@ -79,6 +81,11 @@ def lowers(
 def working_type(type: ElementType) -> ElementType:
     """Half-precision values are held as f32 from the inputs to the outputs."""
     return f32 if type is f16 or type is bf16 else type
+
+
+def is_narrow(type: ElementType) -> bool:
+    """Is it an 8-bit float, or a number of less than a byte?"""
+    return (type.is_float or type.is_integer) and type.bitwidth < (16 if type.is_float else 8)
 
 
 def is_light(term: Term) -> bool:
@@ -176,6 +183,11 @@ class Lowerer:
             return [self.size(item) for item in elements.flat]
         pairs = zip(elements.flat, self.read(self.tensor(value), elements.size), strict=True)
         return [int(item) if item.is_static else found for item, found in pairs]
+
+    def listed(self, value: Output) -> list[Size]:
+        """The integers of a list whose length is static."""
+        count = value.partial_shape.size
+        return self.integers(value, int(count) if count.is_static else None)
 
     def read(self, tensor: Tensor, count: int = 1) -> list[Size]:
         """Measures for the elements of a tensor. The steps before must end before any that use them start."""
@@ -305,7 +317,10 @@ class Lowerer:
     def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         self.same(product(tensor.shape), product(shape), "element counts")
         if (reshaped := tensor.reshaped(shape)) is None:
-            stored = self.view(tensor, lambda view: view.reshaped(shape) is not None)
+            order = tensor.order_for(shape)
+            if Tensor.dense(Buffer(tensor.type, ()), tensor.shape, order).reshaped(shape) is None:
+                order = list(range(tensor.rank))
+            stored = self.view(tensor, lambda view: view.reshaped(shape) is not None, order)
             reshaped = stored.reshaped(shape) or Tensor.dense(stored.buffer, shape)
         return reshaped
 
@@ -332,6 +347,10 @@ class Lowerer:
             order = natural
         key = "copy", tensor, dense_strides(tensor.shape, order)
         return self.once(key, lambda: self._copy(tensor, order))
+
+    def dense(self, tensor: Tensor) -> Tensor:
+        """`tensor` in memory, in row-major order and without gaps."""
+        return self.view(tensor, lambda view: view.strides == dense_strides(view.shape))
 
     def _copy(self, tensor: Tensor, order: Order | None = None) -> Tensor:
         """Store a tensor. If it is an earlier node's result, that node's work is then done."""

@@ -6,8 +6,8 @@ from typing import Any
 from irc import ops
 from irc.backends.cpu.lowering import extents
 from irc.backends.cpu.lowering.indexing import gathered
-from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, working_type
-from irc.backends.cpu.program.sizes import Size, apply, limits
+from irc.backends.cpu.lowering.lowerer import Lowerer, lowers, needed, working_type
+from irc.backends.cpu.program.sizes import Size, abbreviated, apply, limits, nominal
 from irc.backends.cpu.program.tensor import Tensor, replaced
 from irc.backends.cpu.program.terms import (
     Number,
@@ -32,9 +32,25 @@ def reshape(lower: Lowerer, node: ops.Reshape) -> Tensor:
     return lower.reshape(tensor, shape)
 
 
-@lowers(ops.Squeeze, ops.Unsqueeze, lazy=True)
-def relabel(lower: Lowerer, node: Any) -> Tensor:
+@lowers(ops.Squeeze, lazy=True)
+def squeeze(lower: Lowerer, node: ops.Squeeze) -> Tensor:
     return lower.reshape(lower.tensor(node.data), lower.shape(node.output()))
+
+
+@lowers(ops.Unsqueeze, lazy=True, derives_sizes=True)
+def unsqueeze(lower: Lowerer, node: ops.Unsqueeze) -> Tensor:
+    data, rank = lower.tensor(node.data), len(node.output().partial_shape)
+
+    def sizes() -> list[Size]:
+        flags = extents.named(extents.axes(lower, lower.listed(node.axes), rank), rank)
+        lower.same(sum(flags), rank - data.rank, "the numbers of distinct axes and of all")
+        places = [extents.unnamed_places(flags, place) for place in range(data.rank)]
+        return [
+            sum(map(operator.mul, choice, data.shape), flag)
+            for flag, *choice in zip(flags, *places, strict=True)
+        ]
+
+    return lower.reshape(data, lower.settled(node.output(), sizes))
 
 
 @lowers(ops.Transpose, lazy=True)
@@ -56,7 +72,7 @@ def slice_axes(lower: Lowerer, node: ops.Slice) -> Tensor:
     return tensor
 
 
-@lowers(ops.Split, ops.VariadicSplit, derives_sizes=True)
+@lowers(ops.Split, ops.VariadicSplit, derives_sizes=True, takes_empty=True)
 def split(lower: Lowerer, node: Any) -> list[Tensor]:
     tensor = lower.view(lower.tensor(node.data))
     axis = needed(node.known_axis(node.axis, tensor.rank), "the axis is")
@@ -73,13 +89,13 @@ def split(lower: Lowerer, node: Any) -> list[Tensor]:
     return parts
 
 
-@lowers(ops.Concat, derives_sizes=True)
+@lowers(ops.Concat, derives_sizes=True, takes_empty=True)
 def concat(lower: Lowerer, node: ops.Concat) -> Tensor:
     parts = [lower.tensor(source) for source in node.inputs]
     axis, first = node.axis % parts[0].rank, parts[0].shape
     shape = lower.settled(node.output(), lambda: replaced(first, axis, sum(p.shape[axis] for p in parts)))
-    orders = {tuple(part.natural_order()) for part in parts if not isinstance(part.term, Number)}
-    joined = lower.allocate(parts[0].type, shape, orders.pop() if len(orders) == 1 else None)
+    leading = max(parts, key=lambda part: (part.varying_axes(), nominal(part.shape[axis])))
+    joined = lower.allocate(parts[0].type, shape, leading.natural_order())
     start: Size = 0
     for part in parts:
         target = joined.sliced(axis, start, part.shape[axis])
@@ -135,8 +151,11 @@ def pad(lower: Lowerer, node: ops.Pad) -> Tensor:
     after = [size - own - front for size, own, front in zip(shape, data.shape, before, strict=True)]
     padded = [axis for axis in range(data.rank) if before[axis] != 0 or after[axis] != 0]
     if node.pad_mode != "constant":
-        if any(limits(amount)[0] < 0 for amount in (*before, *after)):
-            raise Declined("it may both crop and mirror")
+        for axis in padded:  # What is cropped goes first, and is not mirrored.
+            front, back = (_excess(-amount) for amount in (before[axis], after[axis]))
+            lower.require(front + back, "at_most", data.shape[axis], "it crops {} of {} elements")
+            data = data.sliced(axis, front, data.shape[axis] - front - back)
+            before[axis], after[axis] = before[axis] + front, after[axis] + back
         pickers = {
             axis: _folded(lower, node.pad_mode, data, axis, before[axis], after[axis]) for axis in padded
         }
@@ -153,6 +172,10 @@ def pad(lower: Lowerer, node: ops.Pad) -> Tensor:
     if inside is None or node.pad_value is None:
         return Tensor(shape, term)
     return Tensor(shape, inside.where(term, lower.broadcast(_scalar(lower, node.pad_value), shape).term))
+
+
+def _excess(amount: Size) -> Size:
+    return 0 if limits(amount)[1] <= 0 else abbreviated(apply("max", amount, 0))
 
 
 def _folded(lower: Lowerer, mode: str, data: Tensor, axis: int, before: Size, after: Size) -> Term:

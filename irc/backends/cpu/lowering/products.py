@@ -7,11 +7,13 @@ import numpy as np
 from irc import ops
 from irc.backends.cpu.lowering.coded import coded, multiplied
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers
+from irc.backends.cpu.lowering.reduction import Reduction
 from irc.backends.cpu.program.buffers import Matrix
 from irc.backends.cpu.program.operations import Multiply, MultiplyBatches
 from irc.backends.cpu.program.sizes import Shape, Size, nominal, product
 from irc.backends.cpu.program.steps import Invoke, Label, Producer
 from irc.backends.cpu.program.tensor import Order, Tensor
+from irc.backends.cpu.program.terms import Op
 from irc.core.element_type import Array, f32
 from irc.core.node import Node
 from irc.core.output import Output
@@ -82,23 +84,51 @@ def swapped(tensor: Tensor) -> Tensor:
 
 @lowers(ops.MatMul)
 def matmul(lower: Lowerer, node: ops.MatMul) -> Tensor:
-    a, shape = _as_matrices(floats(lower, node.a), node.transpose_a, [None, 0]), lower.shape(node.output())
-    right = coded(lower, node.b, has_rows_of_depth=node.transpose_b)
-    weights = None if right else weight_matrix(lower, node.b, transposed=node.transpose_b)
+    a, shape = _as_matrices(lower.tensor(node.a), node.transpose_a, [None, 0]), lower.shape(node.output())
+    right = coded(lower, node.b, has_rows_of_depth=node.transpose_b) if a.type is f32 else None
+    weights = (
+        None if right or a.type is not f32 else weight_matrix(lower, node.b, transposed=node.transpose_b)
+    )
     sizes = right.matrix[1:3] if right else None if weights is None else weights.shape
     if sizes is None or sizes[0] > LONGEST_NARROW_PRODUCT:
-        return _batched(lower, a, _as_matrices(floats(lower, node.b), node.transpose_b, [0, None]), node)
+        return _batched(lower, a, _as_matrices(lower.tensor(node.b), node.transpose_b, [0, None]), node)
     (depth, columns), rows = sizes, product(a.shape[:-1])
     lower.same(a.shape[-1], depth, "contracted dimensions")
     lower.same(rows * columns, product(shape))
     if right:
         return multiplied(lower, matrix(lower, a), rows, right, shape)
+    assert weights is not None
     source, result = matrix(lower, a), lower.allocate(f32, shape)
     bias = take_bias(lower, node, result, -1) if node.b.rank != 1 else None
-    target, flops = Matrix(result.start, columns), rows * (2 * depth * columns)
-    lower.add(
-        Producer(Multiply(depth, columns), source, target, rows, columns, (weights, bias), (rows,), flops)
+    lower.add(producer(source, rows, weights, bias, result, may_narrow=True))
+    return result
+
+
+def producer(
+    source: Matrix,
+    rows: Size,
+    weights: Array,
+    bias: Array | None,
+    result: Tensor,
+    *,
+    may_narrow: bool = False,
+) -> Producer:
+    """The step that multiplies rows by constant f32 weights [depth, columns]."""
+    depth, columns = weights.shape
+    operation, target = Multiply(depth, columns, may_narrow), Matrix(result.start, columns)
+    return Producer(
+        operation, source, target, rows, columns, (weights, bias), (rows,), rows * (2 * weights.size)
     )
+
+
+def constant_product(lower: Lowerer, rows: Tensor, weights: Array) -> Tensor:
+    """Rows along the last axis, times a matrix [depth, columns] of their own type."""
+    count, shape = product(rows.shape[:-1]), (*rows.shape[:-1], weights.shape[1])
+    if rows.type is not f32:
+        flat = lower.reshape(rows, (count, len(weights)))
+        return lower.reshape(batch_product(lower, flat, lower.stored(weights), ()), shape)
+    source, result = matrix(lower, rows), lower.allocate(f32, shape)
+    lower.add(producer(source, count, weights, None, result))
     return result
 
 
@@ -134,11 +164,22 @@ def repeated_heads(lower: Lowerer, value: Output, batch: Shape) -> Tensor | None
 
 def _batched(lower: Lowerer, a: Tensor, b: Tensor, node: ops.MatMul) -> Tensor:
     shape = lower.shape(node.output())
-    batch, (rows, depth), columns = shape[: max(a.rank, b.rank) - 2], a.shape[-2:], b.shape[-1]
-    lower.same(depth, b.shape[-2], "contracted dimensions")
+    batch = shape[: max(a.rank, b.rank) - 2]
     if (spread := repeated_heads(lower, node.b, batch)) and a.shape[:-2] == batch:
         b, batch = swapped(spread) if node.transpose_b else spread, (batch[0], *spread.shape[1:3])
-        a = lower.reshape(a, (*batch, rows, depth))
+        a = lower.reshape(a, (*batch, *a.shape[-2:]))
+    return lower.reshape(batch_product(lower, a, b, batch), shape)
+
+
+def batch_product(lower: Lowerer, a: Tensor, b: Tensor, batch: Shape) -> Tensor:
+    """For matrices whose leading axes broadcast to `batch`. The result may have those axes merged."""
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    lower.same(depth, b.shape[-2], "contracted dimensions")
+    if a.type is not f32:
+        a, b = (stacked(lower, row_major(lower, side), batch) for side in (a, b))
+        shape = (*a.shape, columns)
+        term = a.arranged(shape, [0, 1, 2, 3, None]).term * b.arranged(shape, [0, 1, None, 2, 3]).term
+        return Reduction(lower, Tensor(shape, term), [3], range(5)).reduced(term.apply(Op.SUM))[0]
     b = lower.view(b, lambda view: view.is_contiguous_along(-1) or view.is_contiguous_along(-2))
     is_transposed = b.strides[-1] != 1 and b.is_contiguous_along(-2)
     a, b = (stacked(lower, view, batch) for view in (row_major(lower, a), swapped(b) if is_transposed else b))
@@ -147,4 +188,4 @@ def _batched(lower: Lowerer, a: Tensor, b: Tensor, node: ops.MatMul) -> Tensor:
     arguments = a.shape[:2], rows, depth, columns, *map(steps_of, (a, b, result))
     operation = MultiplyBatches(is_transposed)
     lower.add(Invoke(operation, addresses, arguments, [result.buffer], elements, elements * depth * 2))
-    return lower.reshape(result, shape)
+    return result

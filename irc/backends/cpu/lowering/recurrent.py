@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from irc import ops
+from irc.backends.cpu.lowering.indexing import checked
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
-from irc.backends.cpu.lowering.products import floats, matrix
-from irc.backends.cpu.program.buffers import Matrix
-from irc.backends.cpu.program.operations import Cell, Multiply, Recur
-from irc.backends.cpu.program.steps import Invoke, Producer
-from irc.backends.cpu.program.tensor import Tensor, dense_strides
+from irc.backends.cpu.lowering.products import floats, matrix, producer
+from irc.backends.cpu.program.operations import Cell, Recur
+from irc.backends.cpu.program.steps import Invoke
+from irc.backends.cpu.program.tensor import Tensor
 from irc.core.element_type import f32
 
 _CELLS: dict[type, Cell] = {ops.RNNSequence: "rnn", ops.GRUSequence: "gru", ops.LSTMSequence: "lstm"}
@@ -22,8 +22,6 @@ def recur(lower: Lowerer, node: Any) -> list[Tensor]:
     is_usual = node.activations == usual * (len(node.activations) // len(usual))
     if not is_usual or node.clip or node.operand("input_forget") or node.operand("p") is not None:
         raise Declined("it has peepholes, a clip, coupled gates or other activations")
-    if not node.sequence_lengths.bounds().same_as(node.x.partial_shape[1]):
-        raise Declined("its sequences may differ in length")
     w, r, bias = (needed(lower.weights(source), "the weights are") for source in (node.w, node.r, node.b))
     x, size = floats(lower, node.x), node.hidden_size
     (batch, steps, depth), (count, gates, _) = x.shape, r.shape
@@ -31,19 +29,22 @@ def recur(lower: Lowerer, node: Any) -> list[Tensor]:
 
     rows, columns = batch * steps, count * gates
     source, projected = matrix(lower, x), lower.allocate(f32, (rows, columns))
-    projection, result = Multiply(w.shape[2], columns, may_narrow=False), Matrix(projected.start, columns)
-    weights = w.reshape(columns, w.shape[2]).T, bias[:, :gates].ravel()
-    lower.add(Producer(projection, source, result, rows, columns, weights, (rows,), rows * (2 * w.size)))
+    lower.add(producer(source, rows, w.reshape(columns, w.shape[2]).T, bias[:, :gates].ravel(), projected))
 
     cell, late = _CELLS[type(node)], None
     if node.operand("linear_before_reset"):
         cell, late = "linear_gru", np.pad(bias[:, gates:], ((0, 0), (2 * size, 0)))
     operation, shape = Recur(cell, size, count, node.backward[0]), (batch, count, size)
     given = (lower.conformed(floats(lower, state), shape) for state in node.states)
-    first = [lower.view(state, lambda view: view.strides == dense_strides(shape)) for state in given]
+    first = [lower.dense(state) for state in given]
     last = [lower.allocate(f32, shape) for _ in first]
     history = lower.allocate(f32, (batch, count, steps, size), [0, 2, 1, 3])
     ends = [view.start for pair in zip(first, last, strict=True) for view in pair]
-    addresses, outputs = [projected.start, history.start, *ends], [view.buffer for view in (history, *last)]
+    lengths = lower.conformed(lower.tensor(node.sequence_lengths), (batch,))
+    lengths = lower.dense(lengths.holding(checked(lengths, steps + 1, from_end=False)))
+    addresses, outputs = (
+        [projected.start, history.start, lengths.start, *ends],
+        [view.buffer for view in (history, *last)],
+    )
     lower.add(Invoke(operation, addresses, (batch, steps), outputs, batch, rows * (2 * r.size), (r, late)))
     return [history, *last]

@@ -1,15 +1,18 @@
 """Lowers reductions and normalizations to loops that make several passes over each row."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from irc import ops
+from irc.backends.cpu.lowering import extents
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed, storing
-from irc.backends.cpu.program.sizes import apply, limits, product
+from irc.backends.cpu.program.sizes import apply, either, limits, product
 from irc.backends.cpu.program.steps import LoopNest
-from irc.backends.cpu.program.tensor import Tensor
+from irc.backends.cpu.program.tensor import Order, Tensor
 from irc.backends.cpu.program.terms import (
     Access,
+    Affine,
     Number,
     Op,
     Term,
@@ -22,9 +25,12 @@ from irc.passes.rounding import LONGEST_NARROW_SUM
 class Reduction:
     """A tensor whose axes `axes` are reduced, and the loop that does it."""
 
-    def __init__(self, lower: Lowerer, tensor: Tensor, axes: Sequence[int]) -> None:
+    def __init__(
+        self, lower: Lowerer, tensor: Tensor, axes: Sequence[int], order: Order | None = None
+    ) -> None:
         self.lower, self.shape, self.axes, self.x = lower, tensor.shape, axes, tensor.term
-        self.order, self.count = tensor.natural_order(), product(tensor.shape[axis] for axis in axes)
+        self.order = tensor.natural_order() if order is None else order
+        self.count = product(tensor.shape[axis] for axis in axes)
 
     def total(self, term: Term) -> Term:
         """Long sums of f32 are taken in f64, where their error does not grow with the length."""
@@ -75,13 +81,31 @@ _REDUCTIONS: dict[type, Callable[[Reduction, Term], Term]] = {
 }
 
 
-@lowers(*_REDUCTIONS)
+@lowers(*_REDUCTIONS, derives_sizes=True, takes_empty=True)
 def reduce(lower: Lowerer, node: Any) -> Tensor:
-    rows = Reduction(lower, lower.tensor(node.data), needed(node.reduced_axes, "the axes are"))
-    if type(node) in (ops.ReduceMean, ops.ReduceL2) and not rows.x.type.is_float:
+    data = lower.tensor(node.data)
+    if type(node) in (ops.ReduceMean, ops.ReduceL2) and not data.type.is_float:
         raise Declined("it rounds integers")
+    if node.reduced_axes is None:
+        return _reduce_named(lower, node, data)
+    rows = Reduction(lower, data, node.reduced_axes)
     [result] = rows.reduced(_REDUCTIONS[type(node)](rows, rows.x))
-    return lower.reshape(result, lower.shape(node.output()))
+    sizes = [size for axis, size in enumerate(result.shape) if node.keep_dims or axis not in rows.axes]
+    return lower.reshape(result, lower.settled(node.output(), lambda: sizes))
+
+
+def _reduce_named(lower: Lowerer, node: Any, data: Tensor) -> Tensor:
+    """For axes that come from data. Each becomes a kept one and a reduced one, of which one has size 1."""
+    flags = extents.named(extents.axes(lower, lower.listed(node.axes), data.rank), data.rank)
+    kept = [either(flag, 1, size) for flag, size in zip(flags, data.shape, strict=True)]
+    reduced = [either(flag, size, 1) for flag, size in zip(flags, data.shape, strict=True)]
+    doubled = data.moved((*kept, *reduced), lambda at: Affine(at.offset, at.strides * 2))
+    rows = Reduction(lower, doubled, range(data.rank, doubled.rank), range(doubled.rank))
+    [result] = rows.reduced(_REDUCTIONS[type(node)](rows, rows.x))
+    if not node.keep_dims:
+        choices = (extents.unnamed_places(flags, place) for place in range(node.output().rank))
+        kept = [sum(map(operator.mul, choice, data.shape)) for choice in choices]
+    return lower.reshape(result, lower.settled(node.output(), lambda: kept))
 
 
 @lowers(ops.Softmax, ops.LogSoftmax)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from irc import ops
-from irc.backends.cpu.lowering.lowerer import Lowerer, lowers, needed, storing
+from irc.backends.cpu.lowering import extents
+from irc.backends.cpu.lowering.lowerer import Lowerer, lowers, storing
 from irc.backends.cpu.lowering.reduction import Reduction
-from irc.backends.cpu.program.sizes import apply
+from irc.backends.cpu.program.sizes import apply, either, is_equal, is_less, product
 from irc.backends.cpu.program.steps import LoopNest
 from irc.backends.cpu.program.tensor import Tensor
 from irc.backends.cpu.program.terms import Op, Term, position
@@ -14,12 +15,26 @@ from irc.core.element_type import boolean, i64
 
 @lowers(ops.CumSum)
 def running_sum(lower: Lowerer, node: ops.CumSum) -> Tensor:
-    axis, data = needed(node.summed_axis, "the axis is"), lower.tensor(node.data)
+    data, options = lower.tensor(node.data), {"reverse": node.reverse, "exclusive": node.exclusive}
+    if node.axis is None or node.summed_axis is not None:
+        return summed(lower, data, node.summed_axis or 0, **options)
+    [axis], sizes = extents.axes(lower, lower.integers(node.axis, 1), data.rank), list(enumerate(data.shape))
+    before = product(either(is_less(at, axis), size, 1) for at, size in sizes)
+    length = product(either(is_equal(at, axis), size, 1) for at, size in sizes)
+    after = product(either(is_less(axis, at), size, 1) for at, size in sizes)
+    return lower.reshape(
+        summed(lower, lower.reshape(data, (before, length, after)), 1, **options), data.shape
+    )
+
+
+def summed(
+    lower: Lowerer, data: Tensor, axis: int, *, reverse: bool = False, exclusive: bool = False
+) -> Tensor:
     order, length = data.natural_order(), data.shape[axis]
     target = result = lower.allocate(data.type, data.shape, order)
-    if node.reverse:
+    if reverse:
         data, target = (tensor.sliced(axis, length - 1, length, -1) for tensor in (data, result))
-    sums = data.term.apply(Op.EARLIER_SUM if node.exclusive else Op.RUNNING_SUM)
+    sums = data.term.apply(Op.EARLIER_SUM if exclusive else Op.RUNNING_SUM)
     lower.add(LoopNest(data.shape, order, [axis], [storing(target, sums)]))
     return result
 

@@ -144,6 +144,27 @@ class MergeParts(Operation):
 
 
 @frozen
+class Rank(Operation):
+    """The positions of each row's least keys, which are integers of that many bits."""
+
+    bits: int
+    skips_greatest: bool
+    """Whether the type's greatest key counts as absent. A row that then has too few ends with a -1."""
+
+
+@frozen
+class Suppress(Operation):
+    """Chooses among ranked boxes those that overlap no better one."""
+
+
+@frozen
+class WalkTrees(Operation):
+    """Finds the leaves for rows of floats of that many bits."""
+
+    bits: int
+
+
+@frozen
 class Recur(Operation):
     cell: Cell
     hidden: int

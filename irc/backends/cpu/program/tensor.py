@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 from irc.backends.cpu.program.buffers import Address, Buffer
@@ -111,6 +113,21 @@ class Tensor(NamedTuple):
         if any(at not in strides for at in places):
             return None
         return self.moved(shape, lambda at: Affine(at.offset, strides[at]))
+
+    def varying_axes(self) -> int:
+        """Along how many axes its elements may differ."""
+        return sum(_varies(self.term, self.rank))
+
+    def order_for(self, shape: Shape) -> list[int]:
+        """The order nearest to the natural one in which it can be stored, and then take that shape."""
+        ends, groups = set(accumulate(shape, mul)), list[list[int]]([[]])
+        for axis, before in enumerate(accumulate(self.shape, mul)):
+            groups[-1].append(axis)
+            groups += [[]] if before in ends else []
+        natural = self.natural_order()
+        moving = [axis for axis in natural if self.shape[axis] != 1]
+        groups.sort(key=lambda group: max((moving.index(a) for a in group if a in moving), default=-1))
+        return [axis for group in groups for axis in group]
 
     def natural_order(self) -> list[int]:
         """The order in which the operand that varies along most axes lies in memory."""

@@ -27,6 +27,9 @@ _PLAIN_KERNELS: dict[type[Operation], Any] = {
     operations.MultiplyIntegerBatches: kernels.IntegerMatMul,
     operations.Pool: kernels.Pooling,
     operations.MergeParts: kernels.AttentionMerge,
+    operations.Rank: kernels.Ranking,
+    operations.Suppress: kernels.Suppression,
+    operations.WalkTrees: kernels.Forest,
     operations.Recur: kernels.Recurrence,
     coding.LookUpCoded: CodedLookup,
 }

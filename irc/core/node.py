@@ -151,6 +151,8 @@ class Node(Declared, NodeState):
         shape = as_shape(shape)
         if not shape.is_named:
             shape = PartialShape([self._as_size(size, index, axis) for axis, size in enumerate(shape)])
+        elif self.own_sizes:  # Formulas have been found since.
+            self.own_sizes = {place: size for place, size in self.own_sizes.items() if place[0] != index}
         output = self.outputs[index]
         output.element_type, output.partial_shape = element_type, shape
         output.constant = output.tracked = output.envelope = None
@@ -162,6 +164,8 @@ class Node(Declared, NodeState):
         if size.expression is not None:
             if value.min < 0:
                 self.equalities += ((less_equal(0, value), sym(1)),)
+            if self.own_sizes:
+                self.own_sizes.pop((index, axis), None)
             return size
         self.own_sizes = self.own_sizes or {}
         bounds = size.min, math.inf if size.max >= INT64_MAX else size.max

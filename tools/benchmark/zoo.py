@@ -5,7 +5,8 @@
 It puts NAME.onnx and its feeds NAME.0.npz, NAME.1.npz, ... in $IRC_ZOO, by default
 ~/.cache/irc-zoo. The feeds differ in shape, so a baked-in size shows. It needs torch,
 transformers, onnxscript and huggingface_hub, which are best kept in an environment of their own.
-What is there already is kept. `zoo_shipped` and `zoo_llm` add quantized models.
+What is there already is kept. `zoo_shipped` and `zoo_llm` add quantized models, and `zoo_wide` other
+architectures.
 """
 
 import shutil

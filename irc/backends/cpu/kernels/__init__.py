@@ -2,7 +2,8 @@
 
 A kernel is a frozen record of the target and the sizes that its weights fix, and runs as one step. `emit`
 writes its code. `plan` takes the other sizes and strides, counted in elements, which may be known only during
-a call. `pack` writes weights into `packed_bytes` of zeroed memory.
+a call. `pack` writes weights into `packed_bytes` of zeroed memory. The kernels for quantized models are in
+the packages `integer` and `coded`.
 """
 
 from irc.backends.cpu.kernels.attention import Attention, AttentionMerge
@@ -10,7 +11,6 @@ from irc.backends.cpu.kernels.choice import Convolution, convolution
 from irc.backends.cpu.kernels.epilogue import Epilogue
 from irc.backends.cpu.kernels.forest import Forest
 from irc.backends.cpu.kernels.gemm import Gemm
-from irc.backends.cpu.kernels.integer import IntegerConvolution, IntegerDepthwiseConvolution, IntegerMatMul
 from irc.backends.cpu.kernels.matmul import MatMul
 from irc.backends.cpu.kernels.pooling import Pooling
 from irc.backends.cpu.kernels.ranking import Ranking
@@ -26,9 +26,6 @@ __all__ = [
     "Epilogue",
     "Forest",
     "Gemm",
-    "IntegerConvolution",
-    "IntegerDepthwiseConvolution",
-    "IntegerMatMul",
     "MatMul",
     "Pooling",
     "Ranking",

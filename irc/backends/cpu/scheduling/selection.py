@@ -6,7 +6,6 @@ from typing import Any
 from attrs import astuple, frozen
 
 from irc.backends.cpu import kernels
-from irc.backends.cpu.kernels.coded import CodedGemm, CodedLookup, RowRounding
 from irc.backends.cpu.loops.code import Argument, Instruction
 from irc.backends.cpu.loops.kernel import LoopKernel
 from irc.backends.cpu.loops.nest import loop_nest
@@ -24,14 +23,12 @@ from irc.core.element_type import Array, u8
 
 _PLAIN_KERNELS: dict[type[Operation], Any] = {
     operations.MultiplyBatches: kernels.MatMul,
-    operations.MultiplyIntegerBatches: kernels.IntegerMatMul,
     operations.Pool: kernels.Pooling,
     operations.MergeParts: kernels.AttentionMerge,
     operations.Rank: kernels.Ranking,
     operations.Suppress: kernels.Suppression,
     operations.WalkTrees: kernels.Forest,
     operations.Recur: kernels.Recurrence,
-    coding.LookUpCoded: CodedLookup,
 }
 """Those that take the target, and then the fields of their operation."""
 
@@ -60,12 +57,6 @@ class Selector:
         match operation:
             case operations.Multiply(depth, columns, may_narrow):
                 return kernels.Gemm(target, depth, columns, epilogue, bf16 and may_narrow)
-            case operations.ConvolveIntegers(channels, outputs, window, groups, is_transposed, has_offsets):
-                return kernels.IntegerConvolution(
-                    target, channels, outputs, window, groups, is_transposed, has_offsets, epilogue
-                )
-            case operations.ConvolveBytesDepthwise(channels, window, has_offsets):
-                return kernels.IntegerDepthwiseConvolution(target, channels, window, has_offsets, epilogue)
             case operations.Convolve(channels, outputs, window, groups, pixels, tolerates_noise):
                 winograd = self.options.winograd and tolerates_noise
                 return kernels.convolution(
@@ -73,13 +64,31 @@ class Selector:
                 )
             case operations.ConvolveTransposed(channels, outputs, window, groups):
                 return kernels.TransposedConvolution(target, channels, outputs, window, groups, epilogue)
-            case coding.MultiplyCoded(matrix, is_rounded):
-                return CodedGemm(target, matrix, is_rounded, epilogue)
             case operations.Attend():
                 return kernels.Attention(target, operation)
+        if type(operation) in _PLAIN_KERNELS:
+            return _PLAIN_KERNELS[type(operation)](target, *astuple(operation, recurse=False))
+        return self._quantized_kernel(operation, epilogue)
+
+    def _quantized_kernel(self, operation: Operation, epilogue: kernels.Epilogue | None) -> Any:
+        """These are imported only now, so that other models start sooner."""
+        from irc.backends.cpu.kernels import coded, integer
+
+        target, fields = self.target, astuple(operation, recurse=False)
+        match operation:
+            case operations.ConvolveIntegers(channels, outputs, window, groups, is_transposed, has_offsets):
+                return integer.IntegerConvolution(
+                    target, channels, outputs, window, groups, is_transposed, has_offsets, epilogue
+                )
+            case operations.ConvolveBytesDepthwise(channels, window, has_offsets):
+                return integer.IntegerDepthwiseConvolution(target, channels, window, has_offsets, epilogue)
+            case operations.MultiplyIntegerBatches():
+                return integer.IntegerMatMul(target, *fields)
+            case coding.MultiplyCoded(matrix, is_rounded):
+                return coded.CodedGemm(target, matrix, is_rounded, epilogue)
             case coding.RoundRows():
-                return RowRounding(target, operation)
-        return _PLAIN_KERNELS[type(operation)](target, *astuple(operation, recurse=False))
+                return coded.RowRounding(target, operation)
+        return coded.CodedLookup(target, *fields)
 
     def _packed(self, operation: Operation, weights: tuple[Array | None, ...]) -> Address:
         """The layout does not depend on the epilogue, so variants of a program can share it."""

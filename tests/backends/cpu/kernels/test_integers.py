@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from irc.backends.cpu.kernels import IntegerConvolution, IntegerDepthwiseConvolution, IntegerMatMul
+from irc.backends.cpu.kernels.integer import IntegerConvolution, IntegerDepthwiseConvolution, IntegerMatMul
 from irc.backends.cpu.kernels.integer.batched import CHUNK
 from irc.backends.cpu.loops.bytes import quantized
 from irc.backends.cpu.program.operations import Window

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from irc.backends.cpu import kernels
+from irc.backends.cpu.kernels import integer
 from irc.backends.cpu.kernels.arithmetic import Arithmetic, Vnni
 from irc.backends.cpu.kernels.microkernel import Microkernel, Tile
 from irc.backends.cpu.program.operations import Attend, Window
@@ -16,9 +17,9 @@ ARM = named_target("aarch64")
     ("kernel", "instruction"),
     [
         (kernels.Gemm(ARM, 70, 19, Residual()), "fmla"),
-        (kernels.IntegerConvolution(ARM, 70, 19, Window((3, 3)), has_weight_offsets=True), "mla"),
-        (kernels.IntegerDepthwiseConvolution(ARM, 6, Window((3, 3))), "mla"),
-        (kernels.IntegerMatMul(ARM), "mla"),
+        (integer.IntegerConvolution(ARM, 70, 19, Window((3, 3)), has_weight_offsets=True), "mla"),
+        (integer.IntegerDepthwiseConvolution(ARM, 6, Window((3, 3))), "mla"),
+        (integer.IntegerMatMul(ARM), "mla"),
         (kernels.MatMul(ARM, True), "fmla"),
         (kernels.Attention(ARM, Attend(8, 6, "boolean")), "fmla"),
         (kernels.convolution(ARM, 3, 16, Window((3, 3), (2, 2))), "fmla"),
@@ -36,9 +37,9 @@ def test_compiles_to_vector_code_for_aarch64(kernel, instruction):
 def test_bytes_take_the_dot_instruction_of_arm():
     target = named_target("aarch64dot")
     for kernel in (
-        kernels.IntegerConvolution(target, 70, 19, Window((3, 3)), has_weight_offsets=True),
-        kernels.IntegerDepthwiseConvolution(target, 6, Window((3, 3))),
-        kernels.IntegerMatMul(target, transpose_b=True),
+        integer.IntegerConvolution(target, 70, 19, Window((3, 3)), has_weight_offsets=True),
+        integer.IntegerDepthwiseConvolution(target, 6, Window((3, 3))),
+        integer.IntegerMatMul(target, transpose_b=True),
     ):
         assert "sdot" in assembly_of(kernel, target)
 

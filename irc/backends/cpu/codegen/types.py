@@ -1,6 +1,7 @@
 """The scalar and vector types of generated code."""
 
 import struct
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Type(NamedTuple):
         element = "p0" if self.kind == "p" else f"{'f' if self.is_float else 'i'}{self.bits}"
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
+    @cache  # noqa: B019  (There are few types, and each instruction spells several.)
     def __str__(self) -> str:
         element = "ptr" if self.kind == "p" else _FLOATS[self.bits] if self.is_float else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"

@@ -26,8 +26,9 @@ def fake(x, scale, zero=128):
 
 
 def weights(*shape, axis=0):
-    codes = np.rint(floats(*shape) * 60).astype(np.int8)
-    scales = floats(shape[axis], low=0.003, high=0.004)
+    """Of 7 bits, since without VNNI OpenVINO saturates the sum of two products at 16 bits."""
+    codes = np.rint(floats(*shape) * 30).astype(np.int8)
+    scales = floats(shape[axis], low=0.006, high=0.008)
     return ops.DequantizeLinear(codes, scales, np.zeros(shape[axis], np.int8), axis)
 
 

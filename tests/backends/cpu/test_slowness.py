@@ -77,6 +77,16 @@ def test_the_warning_names_the_op_and_the_reason(build, row):
     assert row in complaint(build)
 
 
+def test_a_part_is_blamed_on_what_its_whole_was_declined_for():
+    def attention(q="f8e4m3[1, 4, n, 64]"):
+        return ops.ScaledDotProductAttention(q, q, q)
+
+    [_, *rows] = complaint(attention).splitlines()
+    assert rows and all("ScaledDotProductAttention" in row for row in rows)
+    assert all("its input 0 has the type f8e4m3, which leaves its part" in row for row in rows)
+    assert any("which leaves its part MatMul to numpy" in row for row in rows)
+
+
 @irc.op("test.Spectrum", version=1)
 class Spectrum(irc.Composite):
     data: irc.In

@@ -181,7 +181,7 @@ class Executable:
 
 
 def _array(port: Port, value: Any, default: Array | None) -> Array:
-    if value is None and not port.element_type.name.startswith("opaque<optional"):
+    if value is None and not containers.is_optional(port.element_type):
         if default is None:
             raise IrcError(f"input {port} was not fed")
         return default
@@ -189,7 +189,7 @@ def _array(port: Port, value: Any, default: Array | None) -> Array:
 
 
 def _converted(port: Port, value: Any, role: str) -> Array:
-    if port.element_type.name.startswith(("opaque<seq", "opaque<optional")):
+    if containers.is_collection(port.element_type):
         try:
             return containers.from_python(value, port.element_type)
         except (TypeError, ValueError) as error:

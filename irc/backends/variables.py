@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from irc.backends.executable import Port, Variable
 from irc.core.element_type import dynamic
 from irc.core.expression import Symbol
-from irc.core.function import Function
+from irc.core.function import Function, all_nodes
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.symint import Dimension
@@ -17,7 +17,7 @@ _PASSES_ON = ("Identity", "ExpectSizes")
 def variables_of(function: Function) -> tuple[Variable, ...]:
     """In the order of their names. Little is known of one that a body uses, or that is read twice."""
     users: dict[str, list[Node]] = {}
-    for node in (node for part in function.functions() for node in part.ordered_ops()):
+    for node in all_nodes(function):
         if "variable_id" in node.attribute_fields:
             users.setdefault(node.attributes["variable_id"], []).append(node)
     reads = {}

@@ -19,6 +19,14 @@ def boxed(items: Iterable[Any]) -> Array:
     return np.fromiter(items, object)
 
 
+def is_optional(kind: ElementType) -> bool:
+    return kind.kind == "opaque" and kind.description.startswith("optional(")
+
+
+def is_collection(kind: ElementType) -> bool:
+    return kind.kind == "opaque" and kind.description.startswith(("seq(", "optional("))
+
+
 def _unwrapped(description: str) -> tuple[str, str]:
     constructor, _, inside = description.removesuffix(")").partition("(")
     return constructor, inside

@@ -188,7 +188,7 @@ class Function(Graph):
             with located(f"input {name}"):
                 expect(shape, Iterable | None, "a shape", "a list or a string")
                 wanted[places[parameter]] = as_shape(shape)
-        nodes = [n for part in self.functions() for n in part.ordered_ops()]
+        nodes = list(all_nodes(self))
         ranks = {v: v.rank for n in nodes for v in n.outputs} if self.metadata.get(FIXED_RANKS) else {}
         before = [parameter.shape for parameter in self.parameters]
         after = reshaped(before, wanted)
@@ -301,3 +301,8 @@ class Function(Graph):
         inputs = ", ".join(f"{p.name}: {p.element_type}{p.shape}" for p in self.parameters)
         outputs = ", ".join(f"{r.name}: {r.value.element_type}{r.value.partial_shape}" for r in self.results)
         return f"<Function {self.name}({inputs}) -> ({outputs}), {len(self.ordered_ops())} nodes>"
+
+
+def all_nodes(function: Function) -> Iterator[Node]:
+    """Its own nodes in order, and then those of each body within it."""
+    return (node for part in function.functions() for node in part.ordered_ops())

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from irc import ops
-from irc.core.containers import boxed
+from irc.core.containers import boxed, is_collection
 from irc.core.element_type import Array, ElementType, dynamic, f32
 from irc.core.errors import IrcError
 from irc.core.expression import Symbol
@@ -75,7 +75,7 @@ def no_feed_fits(refusal: IrcError) -> IrcError:
 
 def placeholder(kind: ElementType, shape: Sequence[int]) -> Array:
     """Distinct strings or, for a value that is no tensor, something to hand on."""
-    if kind.description.startswith(("seq(", "optional(")):
+    if is_collection(kind):
         return boxed([])
     if kind.kind != "string":
         return np.full(shape, None, object)

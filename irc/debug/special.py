@@ -9,7 +9,7 @@ import numpy as np
 
 from irc import ops
 from irc.core.element_type import Array, ElementType
-from irc.core.function import Function
+from irc.core.function import Function, all_nodes
 from irc.core.node import Node
 from irc.core.output import Input, Output
 from irc.core.values import moved_inputs, widened
@@ -99,7 +99,7 @@ def _spread(mark: Array, shape: Sequence[int], rng: np.random.Generator) -> Arra
 
 def _scalars(function: Function) -> Array:
     """The model's single float constants, with either sign."""
-    arrays = (n.value for f in function.functions() for n in f.ordered_ops() if isinstance(n, ops.Constant))
+    arrays = (n.value for n in all_nodes(function) if isinstance(n, ops.Constant))
     found = dict.fromkeys(a.item() for a in arrays if a.size == 1 and ElementType.of(a.dtype).is_float)
     numbers = np.array([0.5, *found][:_MAX_SCALARS], np.float64)
     numbers = numbers[np.abs(numbers) < 1e9]  # Larger ones stand for infinity.

@@ -10,7 +10,7 @@ from irc import ops
 from irc.backends.cpu.program.coding import LONGEST_SPAN
 from irc.core.element_type import Array
 from irc.core.evaluator import evaluate_outputs
-from irc.core.function import Function
+from irc.core.function import Function, all_nodes
 from irc.core.legalize import legalize
 from irc.core.output import Output
 
@@ -61,7 +61,7 @@ def with_rounding_marked(function: Function, *, everywhere: bool) -> Function | 
     `everywhere` marks every product with integer codes.
     """
     copy, is_marked = _without_calls(function), False
-    for node in (node for part in copy.functions() for node in part.ordered_ops()):
+    for node in all_nodes(copy):
         record = ops.quantized_weights(node.inputs[1]) if isinstance(node, ops.MatMul) else None
         if record and record.bits <= 8 and (everywhere or record.rounding != "never"):
             node.metadata[ROUNDED_BLOCK] = min(record.block_size, LONGEST_SPAN)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from irc.core.errors import IrcError, UnsupportedError
-from irc.core.function import Function
+from irc.core.function import Function, all_nodes
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.terminals import Constant, Parameter, Result
@@ -38,7 +38,7 @@ def to_svg(function: Function, around: str | None = None) -> str:
 
 def to_dot(function: Function, around: str | None = None) -> str:
     """The nodes nearest to the named one or, without a name, the first `MAX_DRAWN`."""
-    nodes = [n for part in function.functions() for n in part.ordered_ops() if not isinstance(n, Constant)]
+    nodes = [n for n in all_nodes(function) if not isinstance(n, Constant)]
     chosen = nodes[:MAX_DRAWN] if around is None else _nearest(function.value(around).node)
     numbers = {node: number for number, node in enumerate(chosen)}
     lines = ["digraph {", 'node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11]']

@@ -25,9 +25,8 @@ from irc.backends.cpu.variants import Variant
 from irc.backends.cpu.weights import WeightStore
 from irc.backends.demands import ShapeDemands, interface_of, refuse_missing_ops
 from irc.core.element_type import Array
-from irc.core.function import Function
+from irc.core.function import Function, all_nodes
 from irc.core.memory import owner_of, release_pages
-from irc.core.node import Node
 from irc.core.terminals import Constant
 
 _WORTH_COLLECTING = 8 << 20
@@ -50,7 +49,7 @@ class Compiler:
         """The program, and the variant as a Function. None if it needs the ranks of a feed."""
         function = variant.of(self.source)
         graph = prepared(function, self.options.level, self._advance)
-        values = (value for node in _nodes(graph) if node.outputs for value in node.inputs)
+        values = (value for node in all_nodes(graph) if node.outputs for value in node.inputs)
         is_vague = any(value.rank is None and value.element_type.kind != "opaque" for value in values)
         if variant.needs_ranks and is_vague and not all(p.shape.is_static for p in graph.parameters):
             return None
@@ -150,9 +149,5 @@ def _folded_bytes(assemblies: Sequence[Assembly], source: Function) -> int:
     return sum(array.nbytes for array in arrays if array is not None and id(owner_of(array)) not in given)
 
 
-def _nodes(function: Function) -> Iterator[Node]:
-    return (node for part in function.functions() for node in part.ordered_ops())
-
-
 def _weights(function: Function) -> Iterator[Array]:
-    return (node.value for node in _nodes(function) if isinstance(node, Constant))
+    return (node.value for node in all_nodes(function) if isinstance(node, Constant))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from irc import ops
 from irc.core.errors import UnsupportedError
-from irc.core.function import Function
+from irc.core.function import Function, all_nodes
 from irc.core.legalize import legalize, respelled
 from irc.core.node import Node
 from irc.core.output import Output
@@ -90,7 +90,7 @@ def _separate_ports(function: Function) -> None:
 def _check_variables(function: Function) -> None:
     """In OpenVINO a variable is read once and then assigned at most once, with no other order."""
     last: dict[str, str] = {}
-    for node in (node for part in function.functions() for node in part.ordered_ops()):
+    for node in all_nodes(function):
         if node.type_info.name in ("ReadValue", "Assign"):
             variable = node.attributes["variable_id"]
             if (last.get(variable), node.type_info.name) not in _STEPS:

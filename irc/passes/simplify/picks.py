@@ -27,37 +27,29 @@ def _picked(node: Node) -> tuple[int, list[int]] | None:
 @rule(match(ops.Squeeze, match(ops.Slice, "x", name="cut", only_use=True), const("axes")))
 def gather_dropping_axis(x: Output, cut: ops.Slice, axes: Array) -> Replacement:
     """Slicing one position and dropping its axis is picking that position."""
-    found = _picked(cut)
-    if (
-        found is None
-        or x.rank is None
-        or axes.size != 1
-        or axes.item() % x.rank != found[0]
-        or len(found[1]) > 1
-    ):
+    if (found := _picked(cut)) is None or x.rank is None or axes.size != 1:
         return None
-    return ops.Gather(x, np.int64(found[1][0]), found[0])
+    axis, positions = found
+    if axes.item() % x.rank != axis or len(positions) > 1:
+        return None
+    return ops.Gather(x, np.int64(positions[0]), axis)
 
 
 @rule(match(ops.Concat))
 def gather_joined_slices(node: ops.Concat) -> Replacement:
     """Joining short slices of one tensor along their axis is picking their positions."""
-    if (
-        len(node.inputs) > _MOST_POSITIONS
-        or not (picks := [_picked(part.node) for part in node.inputs])
-        or None in picks
-    ):
+    if len(node.inputs) > _MOST_POSITIONS:
+        return None
+    picks = [pick for part in node.inputs if (pick := _picked(part.node))]
+    if not picks or len(picks) < len(node.inputs):
         return None
     x, rank = node.inputs[0].node.inputs[0], len(node.output().partial_shape)
-    if any(part.node.inputs[0] is not x for part in node.inputs) or {p and p[0] for p in picks} != {
-        node.axis % rank
-    }:
+    has_one_source = all(part.node.inputs[0] is x for part in node.inputs)
+    if not has_one_source or any(axis != node.axis % rank for axis, _ in picks):
         return None
     if x.elements() is not None or all(len(part.uses) > 1 for part in node.inputs):
         return Decline("no slice would go")
-    return ops.Gather(
-        x, np.array([place for pick in picks if pick for place in pick[1]], np.int64), node.axis
-    )
+    return ops.Gather(x, np.array([place for _, places in picks for place in places], np.int64), node.axis)
 
 
 RULES = [gather_dropping_axis, gather_joined_slices]

@@ -90,10 +90,10 @@ def padded(lower: Lowerer, node: ops.Pad, shape: Shape) -> list[Size]:
 def steps(lower: Lowerer, node: ops.Range) -> Size:
     """The length of a Range."""
     if node.output_type.is_integer:
-        scalars = (lower.reshape(lower.tensor(source), ()) for source in node.inputs)
+        scalars = map(lower.scalar, node.inputs)
         start, stop, step = (lower.read(tensor.holding(tensor.term.to(i64)))[0] for tensor in scalars)
         return apply("max", -((start - stop) // step), 0)
-    first, last, stride = (lower.reshape(lower.tensor(source), ()).term.to(f64) for source in node.inputs)
+    first, last, stride = (lower.scalar(source).term.to(f64) for source in node.inputs)
     count = ((last - first) / stride).apply(Op.CEIL)
     [length] = lower.read(
         Tensor((), (abs(count) < _MOST_STEPS).where(count.apply(Op.AT_LEAST, 0), -1).to(i64))

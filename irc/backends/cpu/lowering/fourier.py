@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from irc import ops
-from irc.backends.cpu.lowering.indexing import picked
+from irc.backends.cpu.lowering.indexing import other_axes, picked
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
 from irc.backends.cpu.lowering.products import constant_product
 from irc.backends.cpu.lowering.windows import Slide, is_below, overlaid, unfolded
@@ -55,7 +55,7 @@ def _fitted(lower: Lowerer, x: Tensor, axis: int, length: Size, start: Size = 0)
     if length == x.shape[axis] and start == 0:
         return x
     shape, at = replaced(x.shape, axis, length), position(axis, x.rank, start)
-    axes = [None if other == axis else other for other in range(x.rank)]
+    axes = other_axes(axis, x.rank)
     return Tensor(shape, picked(lower.view(x), shape, axes, {axis: at}, is_below(at, x.shape[axis], x.rank)))
 
 

@@ -66,6 +66,16 @@ def picked(
     return load(view.buffer, at, shift, guard)
 
 
+def other_axes(axis: int, rank: int) -> list[int | None]:
+    """For `gathered`: all axes stay as they are, but for the one along which it picks."""
+    return [None if other == axis else other for other in range(rank)]
+
+
+def along(data: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """The elements at `positions` along one axis, which are known to be in range."""
+    return gathered(data, positions.shape, other_axes(axis, data.rank), {axis: positions.term.to(i64)})
+
+
 def scatter_into(lower: Lowerer, places: Tensor, values: Term, order: Order) -> None:
     """Write to the elements that were `gathered` from a view."""
     lower.add(LoopNest(places.shape, order, (), [storing(places, values, places.term.args[1])]))
@@ -110,13 +120,12 @@ def gather_elements(lower: Lowerer, node: ops.GatherElements) -> Tensor:
 
 def by_elements(lower: Lowerer, data: Tensor, picks: Tensor, axis: int) -> Tensor:
     """For each of `picks`, the element at its own place but with its value along `axis`."""
-    axes = [None if other == axis else other for other in range(data.rank)]
-    for other in axes:
-        if other is not None:
+    for other in range(data.rank):
+        if other != axis:
             lower.require(
                 picks.shape[other], "at_most", data.shape[other], "{} indices lie along a size of {}"
             )
-    return gathered(data, picks.shape, axes, {axis: checked(picks, data.shape[axis])})
+    return along(data, axis, picks.holding(checked(picks, data.shape[axis])))
 
 
 def by_tuples(data: Tensor, picks: Tensor, batch: int) -> tuple[Shape, list[int | None], dict[int, Term]]:
@@ -151,7 +160,7 @@ def one_hot(lower: Lowerer, node: ops.OneHot) -> Tensor:
     index = picks.arranged(shape, [*range(axis), None, *range(axis, picks.rank)]).term.to(i64)
     if node.negative_indices_mode == "normalize":
         index = (index < 0).where(index + size_term(shape[axis], len(shape)), index)
-    on, off = (lower.broadcast(lower.reshape(lower.tensor(v), ()), shape).term for v in node.inputs[2:])
+    on, off = (lower.broadcast(lower.scalar(v), shape).term for v in node.inputs[2:])
     return Tensor(shape, index.equals(position(axis, len(shape))).where(on, off))
 
 
@@ -159,8 +168,6 @@ def one_hot(lower: Lowerer, node: ops.OneHot) -> Tensor:
 def reverse_sequences(lower: Lowerer, node: ops.ReverseSequence) -> Tensor:
     data = source(lower, node.data)
     batch, axis = node.batch_axis % data.rank, node.seq_axis % data.rank
-    lengths = lower.conformed(lower.tensor(node.lengths), (data.shape[batch],))
-    lengths = lengths.arranged(data.shape, [0 if other == batch else None for other in range(data.rank)])
+    lengths = lower.conformed(lower.tensor(node.lengths), (data.shape[batch],)).spread(data.shape, batch)
     at, length = position(axis, data.rank), checked(lengths, data.shape[axis] + 1, from_end=False)
-    axes = [None if other == axis else other for other in range(data.rank)]
-    return gathered(data, data.shape, axes, {axis: (at < length).where(length - at - 1, at)})
+    return along(data, axis, data.holding((at < length).where(length - at - 1, at)))

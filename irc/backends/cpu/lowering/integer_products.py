@@ -112,9 +112,7 @@ def _with_zero_point(lower: Lowerer, value: Output, zero_point: Output | None) -
     if zero_point is not None:
         if zero_point.partial_shape.size != 1:
             raise Declined("a zero point varies by row")
-        zero = unsigned(lower.broadcast(lower.reshape(lower.tensor(zero_point), ()), tensor.shape).term).to(
-            f32
-        )
+        zero = unsigned(lower.broadcast(lower.scalar(zero_point), tensor.shape).term).to(f32)
     return Levels(tensor.holding(unsigned(tensor.term)), zero, Number(1, f32))
 
 

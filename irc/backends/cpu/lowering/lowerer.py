@@ -184,6 +184,9 @@ class Lowerer:
         pairs = zip(elements.flat, self.read(self.tensor(value), elements.size), strict=True)
         return [int(item) if item.is_static else found for item, found in pairs]
 
+    def scalar(self, value: Output) -> Tensor:
+        return self.reshape(self.tensor(value), ())
+
     def listed(self, value: Output) -> list[Size]:
         """The integers of a list whose length is static."""
         count = value.partial_shape.size

@@ -136,12 +136,8 @@ def tile(lower: Lowerer, node: ops.Tile) -> Tensor:
 def count(lower: Lowerer, node: ops.Range) -> Tensor:
     shape, type = lower.settled(node.output(), lambda: [extents.steps(lower, node)]), node.output_type
     wide = i64 if type.is_integer else f64
-    start, step = (lower.broadcast(_scalar(lower, v), shape).term.to(wide) for v in (node.start, node.step))
+    start, step = (lower.broadcast(lower.scalar(v), shape).term.to(wide) for v in (node.start, node.step))
     return Tensor(shape, (position(0, 1).to(wide) * step + start).to(working_type(type)))
-
-
-def _scalar(lower: Lowerer, value: Any) -> Tensor:
-    return lower.reshape(lower.tensor(value), ())
 
 
 @lowers(ops.Pad, derives_sizes=True)
@@ -171,7 +167,7 @@ def pad(lower: Lowerer, node: ops.Pad) -> Tensor:
     term = load(data.buffer, shifted.term.args[0], guard=inside)
     if inside is None or node.pad_value is None:
         return Tensor(shape, term)
-    return Tensor(shape, inside.where(term, lower.broadcast(_scalar(lower, node.pad_value), shape).term))
+    return Tensor(shape, inside.where(term, lower.broadcast(lower.scalar(node.pad_value), shape).term))
 
 
 def _excess(amount: Size) -> Size:

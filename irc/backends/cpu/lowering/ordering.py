@@ -4,7 +4,7 @@ from functools import reduce
 from operator import or_
 
 from irc import ops
-from irc.backends.cpu.lowering.indexing import gathered, picked, scatter_into
+from irc.backends.cpu.lowering.indexing import along, picked, scatter_into
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
 from irc.backends.cpu.lowering.reduction import Reduction
 from irc.backends.cpu.lowering.scans import compacted, summed
@@ -38,12 +38,6 @@ def ranked(lower: Lowerer, keys: Tensor, wanted: Size, *, skips_greatest: bool =
     operation, sizes = Rank(keys.type.bitwidth, skips_greatest), (product(outer), length, wanted)
     lower.add(Invoke(operation, [keys.start, result.start], sizes, [result.buffer], product(result.shape)))
     return result
-
-
-def along(data: Tensor, axis: int, positions: Tensor) -> Tensor:
-    """The elements at `positions` along one axis, which are known to be in range."""
-    axes = [None if other == axis else other for other in range(data.rank)]
-    return gathered(data, positions.shape, axes, {axis: positions.term.to(i64)})
 
 
 @lowers(ops.TopK, derives_sizes=True)
@@ -96,8 +90,7 @@ def unique(lower: Lowerer, node: ops.Unique) -> list[Tensor]:
         by_first = ranked(lower, firsts, count)
         firsts, counts = (along(lower.view(tensor), 0, by_first) for tensor in (firsts, counts))
         groups = along(_undone(lower, by_first, at), 0, groups)
-    shape = replaced(data.shape, axis, count)
-    values = along(data, axis, firsts.arranged(shape, [0 if a == axis else None for a in range(data.rank)]))
+    values = along(data, axis, firsts.spread(replaced(data.shape, axis, count), axis))
     rest = zip((firsts, _undone(lower, order, groups.term), counts), node.outputs[1:], strict=True)
     return [values, *(tensor.holding(tensor.term.to(output.element_type)) for tensor, output in rest)]
 

@@ -55,7 +55,7 @@ def uniform(lower: Lowerer, node: ops.RandomUniform) -> Tensor:
     if node.global_seed or node.op_seed:
         raise Declined("it has a seed")
     shape, type = _shape(lower, node), node.output_type
-    limits = (lower.reshape(lower.tensor(limit), ()) for limit in (node.min_value, node.max_value))
+    limits = map(lower.scalar, (node.min_value, node.max_value))
     low, high = (lower.broadcast(limit, shape).term for limit in limits)
     if type.is_float:
         drawn = _fraction(_words(lower, shape), _MANTISSA_BITS[type.name], low.type) * (high - low) + low

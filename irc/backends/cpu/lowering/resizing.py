@@ -12,9 +12,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from irc import ops
-from irc.backends.cpu.lowering.indexing import gathered, picked
+from irc.backends.cpu.lowering.indexing import along, other_axes, picked
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers, needed
 from irc.backends.cpu.lowering.reduction import Reduction
+from irc.backends.cpu.lowering.sampling import cubic_far, cubic_near
 from irc.backends.cpu.lowering.windows import is_below, without_taps
 from irc.backends.cpu.program.sizes import Size, abbreviated, apply, either, is_less
 from irc.backends.cpu.program.tensor import Tensor, replaced
@@ -66,7 +67,7 @@ def resize(lower: Lowerer, node: ops.Interpolate) -> Tensor:
             tensor = _filtered(lower, node, tensor, stretch, shrinks)
     for stretch in (stretch for stretch in stretches if stretch.region):
         at = _coordinate(node, stretch)
-        is_outside = _spread((at < 0) | (at > _real(stretch.size - 1)), stretch, tensor)
+        is_outside = _spread((at < 0) | (at > _real(stretch.size - 1)), stretch, tensor).term
         tensor = tensor.holding((~is_outside).where(tensor.term, node.extrapolation_value))
     return tensor
 
@@ -193,27 +194,20 @@ def _nearest(node: ops.Interpolate, stretch: _Stretch) -> Term:
     return at.apply(Op.CEIL if node.nearest_mode == "ceil" else Op.FLOOR)
 
 
-def _spread(term: Term, stretch: _Stretch, like: Tensor) -> Term:
+def _spread(term: Term, stretch: _Stretch, like: Tensor) -> Tensor:
     """A term of rank 1, along the stretched axis of a result."""
-    axes = [0 if axis == stretch.axis else None for axis in range(like.rank)]
-    return (
-        Tensor((stretch.length,), term)
-        .arranged(replaced(like.shape, stretch.axis, stretch.length), axes)
-        .term
-    )
+    shape = replaced(like.shape, stretch.axis, stretch.length)
+    return Tensor((stretch.length,), term).spread(shape, stretch.axis)
 
 
 def _taken(tensor: Tensor, stretch: _Stretch, pixels: Term) -> Tensor:
-    inside = _spread(pixels.to(i64).clamped(0, size_term(stretch.size - 1, 1)), stretch, tensor)
-    axes = [None if axis == stretch.axis else axis for axis in range(tensor.rank)]
-    return gathered(
-        tensor, replaced(tensor.shape, stretch.axis, stretch.length), axes, {stretch.axis: inside}
-    )
+    inside = pixels.to(i64).clamped(0, size_term(stretch.size - 1, 1))
+    return along(tensor, stretch.axis, _spread(inside, stretch, tensor))
 
 
 def _blended(tensor: Tensor, stretch: _Stretch, at: Term) -> Tensor:
     below = at.apply(Op.FLOOR)
-    weight = _spread((at - below).to(tensor.type), stretch, tensor)
+    weight = _spread((at - below).to(tensor.type), stretch, tensor).term
     low, high = _taken(tensor, stretch, below), _taken(tensor, stretch, below + 1)
     return low.holding(high.term.apply(Op.FMA, weight, low.term * (-weight + 1)))
 
@@ -227,7 +221,7 @@ def _filtered(
     shape = (*replaced(data.shape, axis, stretch.length), pixels.shape[1])
     own = [*(0 if other == axis else None for other in range(rank)), 1]
     pixel, weight = (table.arranged(shape, own).term for table in (pixels, weights))
-    axes = [*(None if other == axis else other for other in range(rank)), None]
+    axes = [*other_axes(axis, rank), None]
     term = picked(data, shape, axes, {axis: pixel}, ~weight.equals(0)) * weight
     rows = Reduction(lower, Tensor(shape, term), [rank], [rank, *order])
     return without_taps(rows.reduced(term.apply(Op.SUM))[0], rank)
@@ -248,11 +242,10 @@ def _table(lower: Lowerer, node: ops.Interpolate, stretch: _Stretch, shrinks: Te
         Tensor(shape[:1], t).arranged(shape, [0, None]).term for t in (_coordinate(node, stretch), width)
     )
     pixel = at.apply(Op.FLOOR) + position(1, 2, 1 - reach).to(f64)
-    distance, a = abs(pixel - at) / width, node.cube_coeff
+    distance = abs(pixel - at) / width
     weight = (-distance + 1).apply(Op.AT_LEAST, 0)
     if "cubic" in node.mode:
-        near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
-        far = (((distance - 5) * distance + 8) * distance - 4) * a
+        near, far = cubic_near(distance, node.cube_coeff), cubic_far(distance, node.cube_coeff)
         weight = (distance < 1).where(near, (distance < 2).where(far, 0))
     if node.exclude_outside or is_pillow or node.mode == "linear":
         weight = is_below(pixel, stretch.size, 2).where(weight, 0)

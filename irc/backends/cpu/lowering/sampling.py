@@ -38,6 +38,16 @@ def _image(lower: Lowerer, value: Output, points: Size) -> Tensor:
     return lower.view(data, lambda view: view.is_contiguous_along(1), channels_last(data.rank))
 
 
+def cubic_near(distance: Term, coefficient: float) -> Term:
+    """The weight that Keys' cubic filter gives a pixel at a distance of up to 1."""
+    return (distance * (coefficient + 2) - (coefficient + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Term, coefficient: float) -> Term:
+    """Its weight at a distance from 1 to 2."""
+    return (((distance - 5) * distance + 8) * distance - 4) * coefficient
+
+
 def _taps(at: Term, mode: str = "bilinear") -> Taps:
     if mode == "nearest":
         return [(at.apply(Op.ROUNDEVEN), Number(1, at.type))]
@@ -45,8 +55,8 @@ def _taps(at: Term, mode: str = "bilinear") -> Taps:
     rest = at - base
     if mode == "bilinear":
         return [(base, -rest + 1), (base + 1, rest)]
-    near = [(t * (CUBIC + 2) - (CUBIC + 3)) * t * t + 1 for t in (rest, -rest + 1)]
-    far = [(((t - 5) * t + 8) * t - 4) * CUBIC for t in (rest + 1, -rest + 2)]
+    near = [cubic_near(t, CUBIC) for t in (rest, -rest + 1)]
+    far = [cubic_far(t, CUBIC) for t in (rest + 1, -rest + 2)]
     return [(base - 1, far[0]), (base, near[0]), (base + 1, near[1]), (base + 2, far[1])]
 
 
@@ -164,7 +174,7 @@ def convolve_deformed(lower: Lowerer, node: ops.DeformableConvolution) -> Tensor
     (batch, outputs, *places), parts = lower.shape(node.output()), node.deformable_group
     image, filters, count = _image(lower, node.data, 0), lower.tensor(node.filters), len(places)
     data = lower.view(lower.reshape(image, (batch, parts, image.shape[1] // parts, *image.shape[2:])))
-    slides = {axis + 1: slide for axis, slide in spatial_slides(lower, node.sweeps() or [], places).items()}
+    slides = spatial_slides(lower, node.sweeps() or [], places, first_axis=3)
     shape = (*data.shape[:3], *places, *filters.shape[2:])
 
     def field(value: Output, depth: int) -> Sequence[Term]:

@@ -4,9 +4,9 @@ from functools import reduce
 from operator import and_
 
 from irc import ops
-from irc.backends.cpu.lowering.indexing import gathered
+from irc.backends.cpu.lowering.indexing import along, gathered
 from irc.backends.cpu.lowering.lowerer import Declined, Lowerer, lowers
-from irc.backends.cpu.lowering.ordering import along, ranked, sort_key
+from irc.backends.cpu.lowering.ordering import ranked, sort_key
 from irc.backends.cpu.lowering.products import floats
 from irc.backends.cpu.lowering.reduction import Reduction
 from irc.backends.cpu.lowering.scans import compacted

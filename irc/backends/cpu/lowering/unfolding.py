@@ -55,7 +55,7 @@ def convolved_backward(lower: Lowerer, node: Any) -> Tensor:
     products = batch_product(lower, rows, columns, (batch, groups))
     windows = lower.reshape(products, (batch, groups, *places, *taps, outputs))
     windows = windows.transposed([0, 1, windows.rank - 1, *range(2, 2 + 2 * count)])
-    slides = {axis + 1: slide for axis, slide in spatial_slides(lower, node.sweeps(), shape[2:]).items()}
+    slides = spatial_slides(lower, node.sweeps(), shape[2:], first_axis=3)
     return lower.reshape(overlaid(lower, windows, slides), shape)
 
 

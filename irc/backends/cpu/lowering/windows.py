@@ -25,17 +25,18 @@ class Slide(NamedTuple):
     length: Size
     """The result's size along the axis."""
 
-    @staticmethod
-    def of(lower: Lowerer, sweep: Sweep, length: Size) -> "Slide":
-        return Slide(lower.size(sweep.taps), sweep.stride, sweep.dilation, lower.size(sweep.before), length)
-
 
 Slides = Mapping[int, Slide]
 """By axis. Each has a further axis for its taps, after all the others."""
 
 
-def spatial_slides(lower: Lowerer, sweeps: Sequence[Sweep], lengths: Sequence[Size]) -> Slides:
-    return {axis: Slide.of(lower, *row) for axis, row in enumerate(zip(sweeps, lengths, strict=True), 2)}
+def spatial_slides(
+    lower: Lowerer, sweeps: Sequence[Sweep], lengths: Sequence[Size], first_axis: int = 2
+) -> Slides:
+    return {
+        axis: Slide(lower.size(sweep.taps), sweep.stride, sweep.dilation, lower.size(sweep.before), length)
+        for axis, (sweep, length) in enumerate(zip(sweeps, lengths, strict=True), first_axis)
+    }
 
 
 def is_below(at: Term, size: Size, rank: int) -> Term:

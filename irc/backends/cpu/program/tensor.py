@@ -89,6 +89,10 @@ class Tensor(NamedTuple):
             shape, lambda at: Affine(at.offset, tuple(0 if a is None else at.strides[a] for a in axes))
         )
 
+    def spread(self, shape: Sequence[Size], axis: int) -> Tensor:
+        """This vector along one axis of `shape`, repeated along the others."""
+        return self.arranged(shape, [0 if other == axis else None for other in range(len(shape))])
+
     def transposed(self, order: Order) -> Tensor:
         return self.arranged([self.shape[axis] for axis in order], order)
 

@@ -88,7 +88,9 @@ class Selector:
                 return coded.CodedGemm(target, matrix, is_rounded, epilogue)
             case coding.RoundRows():
                 return coded.RowRounding(target, operation)
-        return coded.CodedLookup(target, *fields)
+            case coding.LookUpCoded():
+                return coded.CodedLookup(target, *fields)
+        raise NotImplementedError(f"there is no kernel for {operation}")
 
     def _packed(self, operation: Operation, weights: tuple[Array | None, ...]) -> Address:
         """The layout does not depend on the epilogue, so variants of a program can share it."""

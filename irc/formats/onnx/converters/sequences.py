@@ -1,6 +1,7 @@
 """Sequences and optional values. Where a sequence's items are known while reading, users take those."""
 
 from irc import ops
+from irc.core.containers import is_optional
 from irc.core.element_type import ElementType
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
@@ -124,10 +125,6 @@ def _held(collection: Output) -> ElementType:
     return types.value_type(held)
 
 
-def _is_optional(value: Output) -> bool:
-    return type_of(value).description.startswith("optional")
-
-
 @converter("Optional")
 def optional(items: Items | None = None, *, type: TypeProto | None = None) -> Items:
     if items is None:
@@ -146,14 +143,14 @@ def optional(items: Items | None = None, *, type: TypeProto | None = None) -> It
 
 @converter("OptionalHasElement")
 def has_element(value: Output | None = None) -> Made:
-    if value is not None and _is_optional(value):
+    if value is not None and is_optional(type_of(value)):
         return ops.OptionalHasElement(value)
     return ops.Constant(value is not None)
 
 
 @converter("OptionalGetElement")
 def get_element(items: Items) -> Made | Items:
-    if not _is_optional(items.value):
+    if not is_optional(type_of(items.value)):
         return items._replace(value=ops.Identity(items.value).output())
     if (kind := _held(items.value)).kind == "opaque":
         return Items(ops.OptionalGetElement(items.value, item_type=kind).output(), None, items.rank)

@@ -6,8 +6,7 @@ from irc import ops
 from irc.core.element_type import Array, f32, i64, string
 from irc.core.errors import ValidationError
 from irc.core.output import Output
-from irc.core.symint import INT64_MAX
-from irc.formats.onnx.converters.common import Made, cast, chosen, joined, rank_of, sizes, type_of
+from irc.formats.onnx.converters.common import Made, cast, chosen, joined, rank_of, sizes, sliced, type_of
 from irc.formats.onnx.converters.ml.common import listed, rows_of
 from irc.formats.onnx.converters.registry import Floats, Ints, Strings, Whole, converter
 
@@ -22,8 +21,7 @@ def _matches(tokens: Output, grams: Array, gap: int, vocabulary: int) -> Output:
     length = grams.shape[1]
     found, prefixes = ops.Constant(np.int64(0)).output(), np.zeros(len(grams), np.int64)
     for place in range(length):
-        end = (place + 1 - length) * gap or INT64_MAX
-        token = ops.Slice(tokens, [place * gap], [end], [1], [1]).output()
+        token = sliced(tokens, place * gap, (place + 1 - length) * gap or None, 1)
         keys = prefixes * (vocabulary + 1) + grams[:, place]
         if place < length - 1:
             keys, prefixes = np.unique(keys, return_inverse=True)
@@ -62,7 +60,7 @@ def vectorizer(
     for found in columns:
         ones = ops.Broadcast(np.float32(1), ops.ShapeOf(found))
         counts = ops.ScatterElementsUpdate(counts, found, ones, 1, reduction="sum")
-    counts = ops.Slice(counts, [0], [width], [1], [1]).output()
+    counts = sliced(counts, 0, width, 1)
     if chosen("mode", mode, {"TF": False, "IDF": True, "TFIDF": False}):
         counts = cast(counts > 0, f32)
     if weights and mode != "TF":

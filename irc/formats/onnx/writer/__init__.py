@@ -7,7 +7,7 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,8 +17,7 @@ from irc.core import VERSION
 from irc.core.backing import check_unchanged
 from irc.core.body import BodyNode
 from irc.core.errors import IrcError, UnsupportedError
-from irc.core.function import Function
-from irc.core.node import Node
+from irc.core.function import Function, all_nodes
 from irc.core.relaxation import declared_axes
 from irc.core.shape import PartialShape
 from irc.formats.companions import Pair, replacing_model
@@ -141,14 +140,10 @@ def _prepared(function: Function, opset: int | None, standard_ops: bool) -> tupl
     if standard_ops:
         Manager([StandardOps(), CommonSubexpressions()]).run(function := function.clone())
     if standard_ops or source_opset is None:
-        kinds = {value.element_type for node in _all_nodes(function) for value in node.outputs}
+        kinds = {value.element_type for node in all_nodes(function) for value in node.outputs}
         least += [DEFAULT_OPSET, *(TYPE_SINCE.get(kind, 0) for kind in kinds)]
     names = frozenset((local.domain, local.name) for local in _stored_functions(function))
     return function, Target(max(least) if opset is None else opset, source_opset, names, standard_ops)
-
-
-def _all_nodes(function: Function) -> Iterator[Node]:
-    return (node for part in function.functions() for node in part.ordered_ops())
 
 
 def _encoded(function: Function, target: Target, location: str | None) -> tuple[Rope, Rope]:

@@ -79,6 +79,10 @@ def _by_target(roots: Array, weights: _Weights, targets: int, spare: int) -> Arr
     return np.array([np.pad(row, (0, longest - len(row)), constant_values=~spare) for row in rows])
 
 
+def _with_base(scores: Output, base: Array) -> Output:
+    return cast(scores + like(scores, base) if len(base) else scores, f32)
+
+
 def _rows(x: Output) -> Output:
     return rows_of(x, f64 if type_of(x) is f64 else f32)
 
@@ -158,9 +162,7 @@ def regressor(
     )
     parts = _numbered((target_treeids, target_nodeids, target_ids, values), **nodes)
     scores = _scores(_rows(x), *parts, n_targets, aggregate_function)
-    return _finished(
-        cast(scores + like(scores, base) if len(base) else scores, f32), n_targets, post_transform
-    )
+    return _finished(_with_base(scores, base), n_targets, post_transform)
 
 
 def _finished(scores: Output, targets: int, transform: str) -> Output:
@@ -197,8 +199,7 @@ def classifier(
     count = 1 if is_binary else len(labels)
     if len(base) not in (0, count):
         raise UnsupportedError("it needs a base value for each score, or none")
-    scores = _scores(_rows(x), branches, roots, weights, count, "SUM")
-    scores = cast(scores + like(scores, base) if len(base) else scores, f32)
+    scores = _with_base(_scores(_rows(x), branches, roots, weights, count, "SUM"), base)
     if not is_binary:
         return [label_of(labels, best_class(scores)), transformed(scores, post_transform)]
     # The one score is the second class's: a chance if no weight is negative, and else a margin.

@@ -9,6 +9,8 @@ from irc import ops
 from irc.core.function import Function
 from irc.core.node import Node
 from irc.core.output import Output, Value
+from irc.core.shape import PartialShape
+from irc.core.symint import product
 from irc.ops.tensor.elementwise import Elementwise
 from irc.ops.tensor.joining import SplitBase
 from irc.ops.tensor.reduction import Extremum, Reduction
@@ -16,7 +18,7 @@ from irc.ops.tensor.reshaping import Relabelling
 from irc.passes.algebra.operands import editable, padded, rebuilt, rewired, sole_user, stored
 from irc.passes.algebra.regions import FREE, IMPOSSIBLE, Crossing, Layout, change_layouts
 from irc.passes.base import Pass
-from irc.passes.shapes.targets import relabelled
+from irc.passes.shapes.targets import relabelled, relied_on
 from irc.rewrite import Decline, Replacement, Rewriter, either, match, rule
 
 Order = Sequence[int]
@@ -82,6 +84,32 @@ def transpose_between_reshapes(node: Node, swap: Node, inner: Node, x: Output) -
     direct = transposed(x, [*range(len(order) + extra - count), *(axis + extra for axis in order[-count:])])
     is_restored = direct.partial_shape.same_as(node.output().partial_shape)
     return direct if is_restored else Decline("the second reshape does not undo the first")
+
+
+def _merged_axes(source: PartialShape, shape: PartialShape) -> list[range] | None:
+    """For a reshape that only merges neighbours: the axes of `source` in each axis of `shape`."""
+    groups, start = [], 0
+    for size in shape:
+        ends = range(start, len(source) + 1)
+        if (end := next((n for n in ends if product(source[start:n]).same_as(size)), None)) is None:
+            return None
+        groups.append(range(start, end))
+        start = end
+    return groups if start == len(source) else None
+
+
+@rule(match(ops.Transpose, match(Relabelling, match(ops.Transpose, "x", name="inner"), name="merging")))
+def transposes_around_merged_axes(node: Node, merging: Node, inner: Node, x: Output) -> Replacement:
+    """Two Transposes that undo each other around a merging of axes leave only a reshape."""
+    first, second = order_of(inner), order_of(node)
+    if first is None or second is None or merging.output().rank is None:
+        return None
+    groups = _merged_axes(inner.output().partial_shape, merging.output().partial_shape)
+    order = [first[axis] for place in second for axis in groups[place]] if groups else None
+    if order is None or order != sorted(order):
+        return Decline("the elements end in another order")
+    reshaped = relabelled(x, node.output().partial_shape, relied_on([merging]))
+    return Decline("no constant target gives the shape") if reshaped is None else reshaped
 
 
 @rule(
@@ -194,6 +222,7 @@ RULES = [
     merge_transposes,
     transpose_of_unit_axes,
     transpose_between_reshapes,
+    transposes_around_merged_axes,
     transpose_into_product,
     transpose_out_of_product,
 ]

@@ -12,6 +12,8 @@ from irc.core.expression import Apply, Expression
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.symint import INT64_MAX, SymInt, from_expression
+from irc.ops.nn.convolution import Filtering
+from irc.passes.algebra.linear import bias_after
 from irc.passes.pairs import is_about_to_be_quantized
 
 Items = tuple[Expression, ...]
@@ -45,6 +47,11 @@ def _varying(items: Items) -> tuple[Any, ...]:
     return tuple([item.key[:-1] if () in item.terms else item.key for item in items])
 
 
+def _is_about_to_be_biased(tensor: Output) -> bool:
+    """Formats make one node of a convolution and its bias, unless something else reads what lies between."""
+    return isinstance(tensor.node, Filtering) and bias_after(tensor) is not None
+
+
 class Sizes:
     """The values and the shapes that are at hand, and ways to make other values from them.
 
@@ -63,7 +70,7 @@ class Sizes:
     def offer_shape(self, tensor: Output) -> None:
         shape = tensor.partial_shape
         if shape.rank and not shape.is_static and ("shape", shape) not in self._known:
-            if is_about_to_be_quantized(tensor):
+            if is_about_to_be_quantized(tensor) or _is_about_to_be_biased(tensor):
                 return
             self._known["shape", shape] = None
             if items := expressions(shape):
@@ -109,7 +116,24 @@ class Sizes:
             return self._single(items[0], shape)
         if len(shape) > 1:
             return ops.Reshape(self.tensor(items, (len(items),)), list(shape))
-        return self._joined(items)
+        picked = self._from_one_shape(items)
+        return self._joined(items) if picked is None else picked
+
+    def _from_one_shape(self, items: Items) -> Node | None:
+        """Picks from a shape that has all the items but for constants, and adds those."""
+        wanted = _varying(items)
+        for item in items:
+            tensor = self._known.get(("size", item))
+            dims = () if tensor is None else expressions(tensor.partial_shape) or ()
+            present = _varying(dims)
+            if len(items) > 2 and set(wanted) <= set(present):
+                source = self.tensor(dims, (len(dims),))
+                if wanted != present:
+                    picks = list(map(present.index, wanted))
+                    source, dims = ops.Gather(source, picks, 0).output(), tuple(dims[at] for at in picks)
+                shifts = _numbers(map(_number, map(Expression.__sub__, items, dims)), (len(items),))
+                return ops.Add(source, shifts) if shifts.any() else source.node
+        return None
 
     def _joined(self, items: Items) -> Node:
         """A Concat of the longest runs that cost nothing, and of single items."""

@@ -1,6 +1,6 @@
 """The pass that merges reshapes and gives them, and Broadcasts, the simplest targets."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -33,7 +33,7 @@ class ShapeTargets(Pass):
 
     def run(self, function: Function, rewriter: Rewriter) -> None:
         nodes = [node for node in function.ordered_ops() if isinstance(node, Relabelling | ops.Broadcast)]
-        nonzero = {factor for node in nodes for size in _beside_rest(node) for factor in _factors(size)}
+        nonzero = relied_on(nodes)
         for node in function.walk() if nodes else ():
             if isinstance(node, Relabelling):
                 if (found := _merged(node, nonzero)) is not None:
@@ -44,6 +44,11 @@ class ShapeTargets(Pass):
                         rewriter.replace("constant_reshape_target", node, found)
             elif isinstance(node, ops.Broadcast) and (found := _broadcast_to_constant(node)) is not None:
                 rewriter.replace("constant_broadcast_target", node, found)
+
+
+def relied_on(nodes: Iterable[Node]) -> Nonzero:
+    """The factors of sizes that some of `nodes` need not to be 0."""
+    return {factor for node in nodes for size in _beside_rest(node) for factor in _factors(size)}
 
 
 def _beside_rest(node: Node) -> list[Dimension]:

@@ -1,13 +1,19 @@
 """Rules that spell several steps which only pick positions as one Gather."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from irc import ops
 from irc.core.element_type import Array
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.shape import PartialShape
+from irc.core.symint import Dimension
+from irc.ops.tensor.reshaping import Relabelling
 from irc.passes.simplify.slices import cuts
 from irc.rewrite import Decline, Replacement, const, match, rule
+from irc.rewrite.pattern import Pattern
 
 _MOST_POSITIONS = 16
 """A longer run is copied faster as a slice."""
@@ -52,4 +58,58 @@ def gather_joined_slices(node: ops.Concat) -> Replacement:
     return ops.Gather(x, np.array([place for _, places in picks for place in places], np.int64), node.axis)
 
 
-RULES = [gather_dropping_axis, gather_joined_slices]
+def _spelled(value: Output) -> Output:
+    """`value` or, for that of a Call, the same from the nodes inside it."""
+    return value.node.decompose()[value.index] if isinstance(value.node, ops.Call) else value
+
+
+def _coordinate_limits(table: Output) -> Sequence[Dimension]:
+    """For rows of coordinates: the size that each column provably indexes from 0."""
+    table = _spelled(table)
+    node = table.node
+    if isinstance(node, ops.NonMaxSuppression) and table.index == 0:
+        return node.sizes()[:3]
+    if isinstance(node, ops.Transpose) and node.permutation == [1, 0]:
+        found = _spelled(node.data).node
+        return found.data.partial_shape.dims if isinstance(found, ops.NonZero) and found.data.rank else ()
+    return ()
+
+
+def _column(name: str) -> Pattern:
+    return match(ops.Gather, "table", const(name), const(f"{name}_axis"))
+
+
+_FLAT_INDEX = match(ops.Add, _column("inner"), match(ops.Multiply, _column("outer"), "stride"), only_use=True)
+
+
+@rule(match(ops.Gather, "flat", _FLAT_INDEX, const("axis")))
+def gather_by_coordinates(
+    node: ops.Gather,
+    flat: Output,
+    table: Output,
+    stride: Output,
+    outer: Array,
+    inner: Array,
+    axis: Array,
+    outer_axis: Array,
+    inner_axis: Array,
+) -> Replacement:
+    """Picking `i * n + j` from two merged axes is picking (i, j), when j is provably below n."""
+    merging = _spelled(flat).node
+    takes_columns = table.rank == 2 and outer_axis.item() % 2 == inner_axis.item() % 2 == 1
+    if axis.item() or node.batch_dims or outer.ndim or inner.ndim or not takes_columns:
+        return None
+    if not isinstance(merging, Relabelling) or merging.data.node.function is None:
+        return None
+    x, shape = merging.data, merging.data.partial_shape
+    if (x.rank or 0) < 2 or not flat.partial_shape.same_as(PartialShape([shape[0] * shape[1], *shape[2:]])):
+        return None
+    if stride.rank not in (0, 1) or stride.partial_shape.size != 1 or not stride.bounds().same_as(shape[1]):
+        return None
+    limits = _coordinate_limits(table)
+    if not limits or not limits[inner.item()].at_most(shape[1]):
+        return Decline("the inner index may be negative, or reach into the next row")
+    return ops.GatherND(x, ops.Gather(table, [outer.item(), inner.item()], 1))
+
+
+RULES = [gather_dropping_axis, gather_joined_slices, gather_by_coordinates]

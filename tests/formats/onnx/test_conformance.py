@@ -17,7 +17,6 @@ from irc.formats.onnx.reader import from_proto
 from tests.formats.onnx.written import run
 
 RANDOM = re.compile(r"bernoulli|training_dropout|random|multinomial")
-MAY_BE_REFUSED = re.compile("dilations_large_count_include_pad_is_1_ceil_mode_is_True")
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 
 
@@ -108,7 +107,7 @@ def test_node_cases(vary, backend):
     refused = [name for name, found in verdicts.items() if found == "refused"]
     if vary is with_dynamic_sizes:  # The standard defines this one only for static sizes.
         refused = [name for name in refused if "causal_conv" not in name]
-    assert [name for name in refused if not MAY_BE_REFUSED.search(name)] == []
+    assert refused == []
 
 
 @pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)

@@ -1,6 +1,7 @@
 """Convolutions and pools."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -165,6 +166,17 @@ def _as_written(pooled: Made, auto_pad: str, dilations: Ints) -> Made | Whole:
     return Whole(pooled) if auto_pad.startswith("SAME") and max(dilations, default=1) > 1 else pooled
 
 
+def _means_of_whole_windows(data: Output, attributes: dict[str, Any]) -> Output:
+    """Each sum over the number of taps, though a last window may reach past the padding."""
+    means = ops.AvgPool(data, **attributes, exclude_pad=False)
+    if attributes["rounding_type"] == "floor":
+        return means.output()
+    ends = zip(attributes["pads_end"], attributes["strides"], strict=True)
+    padded = attributes | {"pads_end": [end + stride - 1 for end, stride in ends], "rounding_type": "floor"}
+    full, rank = ops.AvgPool(data, **padded, exclude_pad=False), len(attributes["kernel"]) + 2
+    return ops.Slice(full, [0] * rank, sizes(means), [1] * rank).output()
+
+
 @converter("MaxPool")
 def max_pool(
     data: Output,
@@ -202,11 +214,15 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Made | Whole:
-    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
-        # ONNX's reference counts what a last window overhangs, and onnxruntime does not. PyTorch,
-        # which the specification points to, sides with onnxruntime but has no dilations.
-        raise UnsupportedError("runtimes disagree on ceil_mode with count_include_pad and dilations")
     attributes = pool_window(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if attributes["rounding_type"] != "floor" and count_include_pad and max(dilations, default=1) > 1:
+        # PyTorch, which the specification points to, has no dilations. That leaves ONNX's own test.
+        warnings.warn(
+            "an AveragePool with ceil_mode, count_include_pad and dilations counts what its last window "
+            "overhangs, as ONNX's tests do; onnxruntime does not",
+            stacklevel=1,
+        )
+        return Whole(_means_of_whole_windows(data, attributes))
     pooled = ops.AvgPool(data, **attributes, exclude_pad=not count_include_pad)
     return _as_written(pooled, auto_pad, dilations)
 
@@ -225,17 +241,7 @@ def lp_pool(
     strides: Ints = (),
 ) -> Made:
     attributes = pool_window(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    means = ops.AvgPool(abs(data) ** p, **attributes, exclude_pad=False)
-    if attributes["rounding_type"] == "floor":
-        return (means * math.prod(kernel_shape)) ** (1 / p)
-    # The last window may reach past the padding, so that its mean is over fewer elements.
-    extra = [
-        end + stride - 1 for end, stride in zip(attributes["pads_end"], attributes["strides"], strict=True)
-    ]
-    padded: dict[str, Any] = attributes | {"pads_end": extra, "rounding_type": "floor"}
-    full = ops.AvgPool(abs(data) ** p, **padded, exclude_pad=False)
-    rank = len(kernel_shape) + 2
-    return (ops.Slice(full, [0] * rank, sizes(means), [1] * rank) * math.prod(kernel_shape)) ** (1 / p)
+    return (_means_of_whole_windows(abs(data) ** p, attributes) * math.prod(kernel_shape)) ** (1 / p)
 
 
 @converter("GlobalAveragePool")

@@ -11,7 +11,9 @@ from irc.core.errors import IrcError, UnsupportedError, ValidationError
 if _TYPE_CHECKING:
     from irc import ops, passes, rewrite
     from irc._api import *  # noqa: F403
+    from irc._quantize import quantize
     from irc._session import InferenceSession
+    from irc.debug.ranges import ranges
     from irc.passes import optimize
 
 __version__ = _VERSION
@@ -59,6 +61,8 @@ __all__ = [
     "optimize",
     "optional",
     "passes",
+    "quantize",
+    "ranges",
     "rewrite",
     "save",
     "string",
@@ -71,7 +75,12 @@ __all__ = [
 
 
 _PACKAGES = ("formats", "ops", "passes", "reference", "rewrite")
-_HOMES = {"optimize": "irc.passes", "InferenceSession": "irc._session"}
+_HOMES = {
+    "optimize": "irc.passes",
+    "ranges": "irc.debug.ranges",
+    "quantize": "irc._quantize",
+    "InferenceSession": "irc._session",
+}
 """For the names that `irc._api` leaves out, because most programs can start without them."""
 
 if not _TYPE_CHECKING:

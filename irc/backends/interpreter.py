@@ -22,7 +22,7 @@ class Interpreter(Executable):
         super().__init__(function)
         if needs_kernels:
             refuse_missing_ops(function)
-        self._function, self._demands = function.clone(), ShapeDemands(function)
+        self.function, self._demands = function.clone(), ShapeDemands(function)
         self._mappings = mappings_of(function)
         self._variables = {}
 
@@ -33,7 +33,7 @@ class Interpreter(Executable):
         variables = dict(self._variables)  # A call that fails leaves the state as it was.
         token = VARIABLES.set(variables)
         try:
-            results = evaluate(self._function if fits else self._relaxed, arrays, runner)
+            results = evaluate(self.function if fits else self._relaxed, arrays, runner)
         finally:
             VARIABLES.reset(token)
         outputs = Outputs(_unshared(results, [*arrays, *variables.values()]), self.output_names)
@@ -43,7 +43,7 @@ class Interpreter(Executable):
 
     @cached_property
     def _relaxed(self) -> Function:
-        return relaxed(self._function) or self._function
+        return relaxed(self.function) or self.function
 
     def profile(self, feed: Feed = ()) -> str:
         seconds: dict[Node, float] = {}
@@ -59,7 +59,7 @@ class Interpreter(Executable):
         return "\n".join([*rows, f"{1e3 * sum(seconds.values()):9.3f} ms  in all"])
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Interpreter, (self._function,), {"_variables": self._variables}
+        return Interpreter, (self.function,), {"_variables": self._variables}
 
 
 def _unshared(results: Sequence[Array], others: Sequence[Array]) -> list[Array]:

@@ -4,16 +4,18 @@ import argparse
 import math
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import irc
-from irc.core.element_type import Array
+from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
+from irc.core.spans.analysis import declare_ranges
+from irc.formats.companions import replacing_model
 from irc.formats.files import check_target
 
 
@@ -28,6 +30,13 @@ def new_parser(command: str, description: str | None) -> argparse.ArgumentParser
         default=[],
         metavar="'NAME[1..8,seq:1..512]'",
         help="fix or bound an input",
+    )
+    add(
+        "--range",
+        action="append",
+        default=[],
+        metavar="'NAME=LOW..HIGH'",
+        help="promise that an input's elements lie in this range",
     )
     add(
         "--freeze-initializers", action="store_true", help="treat ONNX inputs that have defaults as constants"
@@ -97,6 +106,8 @@ def load_model(path: str, args: argparse.Namespace) -> Function:
                 if shapes.setdefault(name, shape) != shape:
                     raise IrcError(f"--shape gives {name} both {shapes[name]} and {shape}")
             function.reshape(shapes)
+        if args.range:
+            declare_ranges(function, dict(map(_named_range, args.range)))
         if args.carry:
             from irc.passes.carry import carried, parse_carry
 
@@ -117,6 +128,18 @@ def _named_shape(text: str, function: Function) -> tuple[str, str]:
     return (name if names else name.rstrip(" :=") or only), text[len(name) :]
 
 
+def _named_range(text: str) -> tuple[str, tuple[float, float]]:
+    """`x=0..1` as a name and two ends. An end that is left out is infinite."""
+    name, _, ends = text.rpartition("=")
+    try:
+        low, high = ends.split("..")
+        if not name.strip() or "..." in ends:
+            raise ValueError
+        return name.strip(), (float(low.strip() or "-inf"), float(high.strip() or "inf"))
+    except ValueError:
+        raise IrcError(f"--range {text} is not a name and two ends; write it like 'image=0..1'") from None
+
+
 def load_feed(path: str) -> dict[str, Array]:
     try:
         with open(path, "rb") as stream:
@@ -130,3 +153,22 @@ def load_feed(path: str) -> dict[str, Array]:
         raise
     except Exception as error:  # numpy lets the errors of zipfile, zlib and its own parser through.
         raise IrcError(f"{path}: it is not a .npz file of plain arrays ({error})") from None
+
+
+def save_arrays(arrays: Mapping[str, Array], function: Function, path: Path) -> None:
+    """As numpy.savez does, but for any names: it takes `file` and `allow_pickle` as its own."""
+    try:
+        with replacing_model(function, path) as [stream], zipfile.ZipFile(stream, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, _storable(array), allow_pickle=False)
+    except OSError as error:
+        raise IrcError(f"{path}: cannot write: {error.strerror}") from None
+
+
+def _storable(array: Array) -> Array:
+    """.npz has no objects and no types narrower than numpy's own, so those are widened."""
+    if array.dtype == object:
+        return array.astype(str)
+    is_float = ElementType.of(array.dtype).is_float
+    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32 if is_float else np.int8)

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import irc
 from irc._system.terminal import progress
-from irc.cli.common import amount, check_side_file, load_model, new_parser
+from irc.cli.common import amount, check_side_file, load_model, new_parser, save_arrays
 from irc.cli.console import note, run_command, show
 from irc.cli.plugins import load_plugins
+from irc.cli.quantization import add_quantization_flags, check_quantization_flags, quantized
 from irc.core.errors import IrcError, located, unknown_name
 from irc.core.function import Function
 from irc.core.node import Node
@@ -26,6 +27,7 @@ from irc.rewrite import Rewriter
 
 _MAX_MISSES = 20
 _STANDARD = "standard"
+_WRITER_OPTIONS = ("opset", "external_data", "standard_ops", "matmul_nbits", "around")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--opset", type=int, metavar="N", help="the ONNX opset to write; by default the source's")
     add("--external-data", action="store_true", default=None, help="put ONNX weights in a file of their own")
     add("--standard-ops", action="store_true", default=None, help="spell out onnxruntime's own ops")
+    add("--matmul-nbits", action="store_true", default=None, help="write int4 products as onnxruntime's op")
     add("--around", metavar="NAME", help="draw only what is near this node or tensor")
     add("-q", "--quiet", action="store_true", help="print no report")
     add = parser.add_argument_group("optimizing").add_argument
@@ -51,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--disable", action="append", default=[], metavar="NAME,NAME", help="switch off passes or rules")
     add("--fold-budget", type=amount(int), metavar="BYTES", help="what a fold may add")
     add("--list-passes", action="store_true", help="list the passes, their options and their rules")
+    add_quantization_flags(parser.add_argument_group("making it smaller").add_argument)
     add = parser.add_argument_group("checking").add_argument
     add("--verify", action="store_true", help="compare results before and after, and blame a difference")
     add("--input", action="append", default=[], metavar="FEED.npz", help="verify on these inputs")
@@ -60,6 +64,8 @@ def _parser() -> argparse.ArgumentParser:
         help="the difference allowed, as a share of an output's largest magnitude",
     )
     add("--reduce", metavar="FILE.irc", help="verify, and write a small model that shows the same fault")
+    add("--lint", action="store_true", help="list the places where a NaN or an infinity can first arise")
+    add("--witness", metavar="FEED.npz", help="lint, and save inputs for which one does")
     add("--validate", action="store_true", help="validate every node after each pass")
     add = parser.add_argument_group("looking inside").add_argument
     add("--summary", action="store_true", help="show inputs, outputs, ops, weights, FLOPs and memory")
@@ -157,13 +163,15 @@ def _optimize(args: argparse.Namespace) -> int:
         return 0
     if args.model is None:
         raise IrcError("name a model to read; see --help")
-    given = {name: getattr(args, name) for name in ("opset", "external_data", "standard_ops", "around")}
+    given = {name: getattr(args, name) for name in _WRITER_OPTIONS}
     options = {name: value for name, value in given.items() if value is not None}
     if args.output is not None:
         check_writable(Path(args.output), options)
     elif options:
         raise IrcError(f"--{next(iter(options)).replace('_', '-')} needs a file to write; name it with -o")
     check_side_file("--reduce", args.reduce, ".irc", args.model, args.output)
+    check_side_file("--witness", args.witness, ".npz", *args.input)
+    check_quantization_flags(args)
     function = load_model(args.model, args)
     verifies = args.verify or args.reduce or args.input or args.tolerance is not None
     original = function.clone() if verifies or args.explain else function
@@ -174,6 +182,8 @@ def _optimize(args: argparse.Namespace) -> int:
 
             if not verify(original, function, optimizer.replay, args, options):
                 return 1
+        if args.quantize:
+            function = quantized(function, args)
         findings = _findings(original, function, optimizer, report, args)
     if args.output:
         irc.save(function, args.output, **options)
@@ -206,11 +216,26 @@ def _findings(
         rest = [f"  and at {len(rows) - _MAX_MISSES} more nodes"] * (len(rows) > _MAX_MISSES)
         head = f"{rule} fired {report.rewrites[rule]} times, and did not at {len(rows)} nodes"
         found.append("\n".join([head, *rows[:_MAX_MISSES], *rest]))
+    if args.lint or args.witness:
+        found.append(_lint(function, args.witness))
     if args.summary:
         from irc.debug.summary import summary
 
         found.append(summary(function))
     return found
+
+
+def _lint(function: Function, witness_path: str | None) -> str:
+    from irc.debug.lint import hazards, witnesses
+
+    found = hazards(function)
+    shown = witnesses(function, [hazard.node for hazard in found])
+    if witness_path and shown:
+        save_arrays(next(iter(shown.values()))[1], function, Path(witness_path))
+    elif witness_path:
+        note(f"note: no inputs were found that show a hazard, so {witness_path} is not written")
+    entries = [f"{h}\n  it does for {shown[h.node][0]}" if h.node in shown else str(h) for h in found]
+    return "\n".join([*entries, f"places that may give a NaN or an infinity: {len(found)}"])
 
 
 def _pass_list() -> str:

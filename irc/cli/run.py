@@ -4,7 +4,6 @@ import argparse
 import statistics
 import sys
 import time
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from irc.cli.common import (
     load_model,
     new_parser,
     rounding_options,
+    save_arrays,
 )
 from irc.cli.console import note, run_command, show
 from irc.cli.plugins import load_plugins
@@ -28,7 +28,6 @@ from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
 from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits, shapes_of
-from irc.formats.companions import replacing_model
 from irc.passes import Manager, pipeline
 
 _BENCH_SECONDS = 1.5
@@ -53,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("measuring and checking").add_argument
     add("--bench", action="store_true", help="time repeated calls")
     add("--profile", action="store_true", help="show each step's time")
+    add("--find-nan", action="store_true", help="name the node that gives the first NaN")
     add("--compare", action="store_true", help="find the first value at which the two backends part")
     add(
         "--tolerance",
@@ -96,6 +96,12 @@ def _run(args: argparse.Namespace) -> int:
         ready = time.perf_counter() - start
         for name, array in outputs.to_dict().items():
             show(f"{name} : {_preview(array)}")
+        if args.find_nan:
+            from irc.debug.lint import first_nan
+
+            show(first_nan(function, feed))
+        elif any(ElementType.of(array.dtype).is_float and np.isnan(array).any() for array in outputs):
+            note("note: an output holds NaN; --find-nan names the node that gives the first")
         if args.bench:
             show(f"first result after {ready:.2f} s; {_bench(run, feed)}")
         if args.profile:
@@ -107,7 +113,7 @@ def _run(args: argparse.Namespace) -> int:
             if not compare(function, feed, build, args):
                 return 1
     if args.output:
-        _save(outputs, function, Path(args.output))
+        save_arrays(outputs.to_dict(), function, Path(args.output))
     return 0
 
 
@@ -144,25 +150,6 @@ def _bench(run: Executable, feed: Feed) -> str:
         run(feed)
         times.append(1e3 * (time.perf_counter() - start))
     return f"median {statistics.median(times):.3f} ms, fastest {min(times):.3f} ms, of {len(times)} calls"
-
-
-def _save(outputs: Outputs, function: Function, path: Path) -> None:
-    """As numpy.savez does, but for any names: it takes `file` and `allow_pickle` as its own."""
-    try:
-        with replacing_model(function, path) as [stream], zipfile.ZipFile(stream, "w") as archive:
-            for name, array in outputs.to_dict().items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, _storable(array), allow_pickle=False)
-    except OSError as error:
-        raise IrcError(f"{path}: cannot write: {error.strerror}") from None
-
-
-def _storable(array: Array) -> Array:
-    """.npz has no objects and no types narrower than numpy's own, so those are widened."""
-    if array.dtype == object:
-        return array.astype(str)
-    is_float = ElementType.of(array.dtype).is_float
-    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32 if is_float else np.int8)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

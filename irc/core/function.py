@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from irc.core.backing import check_unchanged
 from irc.core.declaration import as_outputs
 from irc.core.errors import IrcError, UnsupportedError, ValidationError, expect, located, unknown_name
-from irc.core.graph import Graph, post_order
+from irc.core.graph import post_order
 from irc.core.interface import reshaped, unify_symbols, vouched_for
 from irc.core.node import Node
 from irc.core.output import Descriptor, Input, Output, Value
+from irc.core.ports import Ports
 from irc.core.relaxation import loose_axes, set_loose_axes
 from irc.core.shape import PartialShape, ShapeLike, as_shape
 from irc.core.terminals import Parameter, Result
@@ -24,9 +25,11 @@ if TYPE_CHECKING:
 
 FIXED_RANKS = "fixed_ranks"
 """A key of `Function.metadata`, set by a reader whose translation of ops depends on their ranks."""
+LEAST_OPSET = "least_opset"
+"""Another: the oldest ONNX opset that has all that a transformation has brought in."""
 
 
-class Function(Graph):
+class Function(Ports):
     """An SSA graph from `parameters` to `results`, which may be given by name.
 
     `sinks` are nodes that run for their effect, such as Assign. `metadata` holds what the source

@@ -23,6 +23,7 @@ from irc.core.symint import INT64_MAX, Dimension, IntLike, SymInt, less_equal, s
 
 if TYPE_CHECKING:
     from irc.core.function import Function
+    from irc.core.spans import Span
 
 
 class NodeState:
@@ -72,7 +73,9 @@ class Node(Declared, NodeState):
     quantizes: ClassVar[bool] = False
     """True for ops whose float inputs define a grid of levels, which any rounding of them would move."""
     passes_on_range: ClassVar[bool] = False
-    """Whether an input too large or small for a narrow float is likely to give such results too."""
+    """Whether an input too large for a narrow float gives such results too, where no proof denies it."""
+    hazard: ClassVar[str] = ""
+    """How finite inputs may give a NaN or an infinity, other than by an overflow."""
     ignores_integer_width: ClassVar[bool] = False
     """Whether a narrower integer type gives the same results, if the operands and results fit it."""
 
@@ -110,6 +113,13 @@ class Node(Declared, NodeState):
     def infer_envelope(self) -> SymInt | None:
         """For integer outputs of any size: what holds for every element."""
         return values.moved_envelope(self) if self.moves else None
+
+    def infer_spans(self, *inputs: Any, **_: Any) -> Span | Sequence[Span | None] | None:
+        """The ranges of the outputs, before their last rounding, from a span for each input as in `compute`.
+
+        None leaves that to `moves`, or else to the upgrade or the decomposition.
+        """
+        return None
 
     def constant_fold(self) -> list[Output] | None:
         """Detached Constants that equal the outputs, or None when an input is not constant.

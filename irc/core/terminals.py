@@ -16,6 +16,9 @@ from irc.core.output import Descriptor, Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape, ShapeLike
 
+DECLARED = "range"
+"""The key under which a Parameter's metadata holds the range that its user promises."""
+
 _static_shape = lru_cache(maxsize=1024)(PartialShape)
 
 

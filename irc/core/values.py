@@ -190,7 +190,10 @@ def _bound(output: Output, upper: bool) -> Array | None:
     if not output.partial_shape.is_static or not (kind.is_integral or kind.is_float):
         return None
     if kind.is_float:
-        return np.full(output.shape, np.inf if upper else -np.inf, kind.dtype)
+        from irc.core.spans.analysis import Analysis
+
+        [span] = Analysis().of_values([output])
+        return np.broadcast_to((span.high if upper else span.low).astype(kind.dtype), output.shape)
 
     def end(value: SymInt) -> Any:
         return min(value.max, kind.range[1]) if upper else max(value.min, kind.range[0])

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 from irc import ops
 from irc.core.function import Function
+from irc.core.graph import post_order
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.spans.analysis import Analysis
 from irc.core.symint import SymInt
+from irc.core.terminals import DECLARED
 
 _MAX_LISTED = 12
 
@@ -22,10 +25,30 @@ def explain(function: Function, name: str) -> str:
     for place, number in _integers(value):
         lines.append(f"{place} is {_described(number)}")
         lines += [f"    {step}" for step in _history(value, number)] if not number.is_static else []
+    if value.element_type.is_float and value.constant is None:
+        lines += _range_history(value)
     if value.constant is not None:
         lines.append(f"it is the constant {value.constant if value.is_small else '(large)'}")
     facts = [(symbol, size) for symbol, size in function.facts.values.items() if symbol.name]
     return "\n".join(lines + [f"validation shows that {symbol} is {size}" for symbol, size in facts])
+
+
+def _range_history(value: Output) -> list[str]:
+    """The proven range, and the steps by which its widest operands led to it; oldest first."""
+    spans = Analysis().run(post_order([value.node]), {})
+    steps, source = list[str](), value
+    while len(steps) < _MAX_LISTED:
+        node, span = source.node, spans[source]
+        operands = [x for x in node.inputs if x.element_type.is_float and x.constant is None]
+        if isinstance(node, ops.Parameter):
+            origin = "declared for" if DECLARED in node.metadata else "no --range is declared for"
+            steps.append(f"    {span}: {origin} the input {node.name}")
+        elif not node.moves:
+            steps.append(f"    {span}: {node!r}")
+        if not operands:
+            break
+        source = max(operands, key=lambda operand: spans[operand].peak)
+    return [f"every element is proven to be in {spans[value]}", *steps[::-1]]
 
 
 def _integers(value: Output) -> Iterator[tuple[str, SymInt]]:

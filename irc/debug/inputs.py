@@ -13,7 +13,7 @@ from irc.core.errors import IrcError
 from irc.core.expression import Symbol
 from irc.core.function import Function
 from irc.core.output import Input, Output
-from irc.core.terminals import Parameter
+from irc.core.terminals import DECLARED, Parameter
 from irc.core.values import moved_inputs
 from irc.debug.decoders import Decoder
 from irc.formats.onnx import origin, types
@@ -50,8 +50,17 @@ def candidate_feeds(function: Function, seed: int = 0, *, ends: bool = True) -> 
         while _too_large(function, sizes) and (larger := [s for s in sizes if sizes[s] > max(s.min, 1)]):
             largest = max(larger, key=sizes.__getitem__)
             sizes[largest] = max(sizes[largest] // 2, int(largest.min))
-        feed = {p.name: _values(p, _shape(p, sizes), sizes, round_, rng) for p in function.parameters}
+        feed = {
+            p.name: within_ranges(p, _values(p, _shape(p, sizes), sizes, round_, rng))
+            for p in function.parameters
+        }
         yield decoder.made_plausible(feed) if decoder and round_ < len(own) else feed
+
+
+def within_ranges(parameter: Parameter, array: Array) -> Array:
+    """`array` limited to the range that was declared for the input, if any."""
+    ends = parameter.metadata.get(DECLARED)
+    return array if ends is None else np.asarray(np.clip(array, *ends), array.dtype)
 
 
 def second_feed(function: Function, first: Feed) -> Feed:

@@ -7,6 +7,7 @@ from irc.core.function import Function
 from irc.passes import algebra, fusion
 from irc.passes.constant_folding import ConstantFolding
 from irc.passes.cse import CommonSubexpressions
+from irc.passes.guards import DropGuards
 from irc.passes.manager import FixedPoint, Manager, Report, Step
 from irc.passes.shapes import RuleOutEmpty, ShapeArithmetic, ShapeTargets
 from irc.passes.simplify import control_flow, dead_code, no_op_removal, simplify
@@ -33,7 +34,7 @@ def pipeline(
         CommonSubexpressions(),
     ]
     # Patterns match best on a clean graph, and algebra would take apart what fusion looks for.
-    rounds = [RuleOutEmpty(), FixedPoint(clean_up), *extra, *fusion.PASSES, *algebra.PASSES]
+    rounds = [RuleOutEmpty(), FixedPoint(clean_up), *extra, *fusion.PASSES, DropGuards(), *algebra.PASSES]
     return [Upgrade(), FixedPoint(rounds)]
 
 

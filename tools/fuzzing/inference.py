@@ -1,12 +1,15 @@
 """Checks that what inference says of each value holds for the value computed."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from irc import Function, Node, Output
 from irc.core.element_type import Array
 from irc.core.evaluator import evaluate
 from irc.core.expression import Symbol
+from irc.core.spans import Span
 from irc.core.symint import SymInt
 from irc.debug.inputs import Feed
 
@@ -47,3 +50,21 @@ def _exact(claim: SymInt, sizes: dict[Symbol, int]) -> int | None:
         with contextlib.suppress(ZeroDivisionError):  # In an empty tensor, or a branch not taken.
             return claim.evaluate(sizes)
     return None
+
+
+def escape(function: Function, spans: Mapping[Output, Span], inputs: Sequence[Array]) -> str | None:
+    """The first value that leaves its span when the model runs on `inputs`."""
+    escaped = []
+
+    def watching(node: Node, operands: list[Array]) -> list[Array]:
+        results = node.run(operands)
+        for value, array in zip(node.outputs, results, strict=True):
+            if value.element_type.bitwidth:
+                numbers, span = array.astype(np.float64), spans[value]
+                has_stray_nan = np.isnan(numbers).any() and not span.may_be_nan
+                if has_stray_nan or np.any((numbers < span.low) | (numbers > span.high)):
+                    escaped.append(f"{value} of {node!r} leaves {span}")
+        return results
+
+    evaluate(function, inputs, watching)
+    return next(iter(escaped), None)

@@ -12,6 +12,8 @@ from irc.core.fields import Aux, InList
 from irc.core.function import Function
 from irc.core.output import Output, symbolic_array
 from irc.core.registry import op
+from irc.core.spans import Span
+from irc.core.spans.analysis import CURRENT
 from irc.core.symint import hull
 from irc.core.values import set_elements, set_envelope
 
@@ -83,3 +85,8 @@ class If(BodyNode):
                 f"{self!r}: the branch taken is not valid for these shapes: {self.failures[taken]}"
             )
         return evaluate(self.bodies[taken], values)
+
+    def infer_spans(self, _: Span, values: list[Span]) -> list[Span]:
+        inputs = [span.knowing(None) for span in values]
+        branches = [CURRENT.get().of_body(body, inputs) for body in self.viable_bodies()]
+        return [Span.hull(*(span.whole() for span in options)) for options in zip(*branches, strict=True)]

@@ -17,10 +17,12 @@ from irc.core.function import Function
 from irc.core.output import Descriptor, Output, symbolic_array
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import ANYTHING, Span
+from irc.core.spans.analysis import CURRENT, stored
 from irc.core.symint import Dimension, sym
 from irc.ops.control.widening import either, widened
 
-_WIDENING_ROUNDS = 8
+_WIDENING_ROUNDS, _GROWING_ROUNDS = 8, 2
 _MAX_WIDENED_DEPTH = 3  # Rounds multiply with nesting, so loops around deeper ones take only one.
 _MAX_FOLDED_ITERATIONS = 1024
 
@@ -135,6 +137,22 @@ class Loop(BodyNode):
             sizes = (size if size.is_static else symint.select(ran, size, 0) for size in shape)
             shape = PartialShape([self.iterations, *sizes])
         return Descriptor(kind, shape, envelope=item.bounds().interval if kind.is_integral else None)
+
+    def infer_spans(self, _count: Span, _condition: Span, values: list[Span]) -> list[Span] | None:
+        """The carried ranges grow until the body keeps them, and then give up the ends that still move."""
+        if self.failure or self.depth > _MAX_WIDENED_DEPTH:
+            return None
+        counters = [stored(ANYTHING, parameter.output()) for parameter in self.body.parameters[:2]]
+        state = [span.whole() for span in values[: self.carried]]
+        invariant = [span.knowing(None) for span in values[self.carried :]]
+        for round_ in itertools.count():
+            results = CURRENT.get().of_body(self.body, [*counters, *state, *invariant])[1:]
+            later = [span.whole() for span in results]
+            if all(map(Span.contains, state, later)):
+                break
+            state = list(map(Span.widened if round_ >= _GROWING_ROUNDS else Span.hull, state, later))
+            state = state if round_ < _WIDENING_ROUNDS else [ANYTHING] * len(state)
+        return [*state, *later[self.carried :]]
 
     @property
     def can_precompute(self) -> bool:

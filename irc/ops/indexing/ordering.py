@@ -11,6 +11,7 @@ from irc.core.node import Node
 from irc.core.output import Output, Value, symbolic_array
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import ZERO, Span, sums
 from irc.core.symint import UNKNOWN_SIZE, Dimension, SymInt, sym
 from irc.core.values import set_envelope
 from irc.ops.indexing.checks import bound_output, check_least_rank, count_in, index_type
@@ -49,6 +50,9 @@ class TopKBase(Node):
         return ordering.top_k(
             data, k.item(), self.axis, largest=self.mode == "max", by_index=self.sort == "index"
         )
+
+    def infer_spans(self, data: Span, _: Span) -> Span:
+        return data.over([self.axis], self.data.rank)
 
 
 @op("TopK", version=1)
@@ -136,6 +140,9 @@ class Unique(Node):
 
     def compute(self, data: Array, axis: Array | None) -> list[Array]:
         return ordering.unique(data, None if axis is None else axis.item(), ascending=self.sorted)
+
+    def infer_spans(self, data: Span, _: Span | None) -> Span:
+        return data.whole()
 
 
 def _count_passed(rows: Output, values: Output, right: bool, kind: ElementType) -> Value | None:
@@ -233,3 +240,9 @@ class CumSum(Node):
         length = UNKNOWN_SIZE if axis is None else self.data.partial_shape[axis]
         terms = SymInt(1, max(length.max, 1)) - int(self.exclusive)
         return item.interval * terms
+
+    def infer_spans(self, data: Span, _: Span | None) -> Span | None:
+        if (axis := self.summed_axis) is None or self.data.rank is None:
+            return None
+        terms = data.knowing(None).hull(ZERO)
+        return sums.total(terms, [axis], self.data.partial_shape, self.data.element_type).hull(ZERO)

@@ -9,6 +9,7 @@ from irc.core.node import Node
 from irc.core.output import Output, Value
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import ANYTHING, ZERO, Span, sums
 from irc.core.symint import SymInt
 from irc.ops.indexing.checks import check_indices, check_least_rank
 from irc.ops.indexing.gathering import addressed_shape, check_within
@@ -45,6 +46,15 @@ class Scatter(Node):
 
     def infer_envelope(self) -> SymInt | None:
         return super().infer_envelope() if self.combination in ("none", "min", "max") else None
+
+    def infer_spans(self, data: Span, _: Span, updates: Span, *_rest: Span) -> Span | None:
+        if self.combination in ("none", "min", "max"):
+            return None
+        if self.combination != "sum" or self.data.element_type.kind == "boolean":
+            return ANYTHING
+        terms, count = data.whole().hull(updates.whole(), ZERO), self.updates.partial_shape.size + 1
+        kind = self.data.element_type
+        return sums.total(terms, [0], PartialShape([count]), kind).whole().stored_as(kind)
 
 
 @op("ScatterUpdate", version=3)

@@ -8,6 +8,8 @@ from irc.core.fields import In, OptionalIn, optional
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
+from irc.core.spans import Span
+from irc.core.spans.curves import Curve
 from irc.ops.nn.layer import Layer, along, need_scalars, size_of
 from irc.ops.tensor import Clamp, Equal, Erf, Exp, Log, Relu, Reshape, Select, Sigmoid, Tanh
 from irc.ops.tensor.elementwise import Elementwise, UnaryElementwise
@@ -41,6 +43,7 @@ class Gelu(Activation):
     """x times the normal distribution function of x, exactly or approximated through tanh."""
 
     approximation_mode: Literal["erf", "tanh"] = "erf"
+    curve = Curve(turns=(-0.7517915, -0.7524614), nan_at_infinity=True)  # Those of the two modes.
 
     def compute(self, x: Array) -> Array:
         return activation.gelu_erf(x) if self.approximation_mode == "erf" else activation.gelu_tanh(x)
@@ -63,6 +66,16 @@ class Swish(TunedActivation):
 
     def decompose(self) -> Output:
         return self.data * Sigmoid(self.data if self.beta is None else self.data * self.beta)
+
+    def on_spans(self, x: Span, beta: Span | None = None) -> Span | None:
+        is_plain = beta is None or beta.number == 1
+        return (
+            Curve(turns=(-1.2784645,), nan_at_infinity=True).span(
+                lambda ends: activation.swish(ends, None), x
+            )
+            if is_plain
+            else None
+        )
 
 
 @op("HardSigmoid", version=0)
@@ -93,6 +106,7 @@ class HSwish(Activation):
     """x * HSigmoid(x)."""
 
     kernel = activation.hswish
+    curve = Curve(turns=(-1.5,), nan_at_infinity=True)
 
     def decompose(self) -> Output:
         return self.data * HSigmoid(self.data)
@@ -103,6 +117,7 @@ class SoftPlus(Activation):
     """log(1 + exp(x)), without overflow for large x."""
 
     kernel = activation.softplus
+    curve = Curve()
 
     def decompose(self) -> Output:
         return Relu(self.data) + Log(Exp(-abs(self.data)) + 1)
@@ -113,6 +128,7 @@ class Mish(Activation):
     """x * tanh(SoftPlus(x))."""
 
     kernel = activation.mish
+    curve = Curve(turns=(-1.1924312,), nan_at_infinity=True)
 
     def decompose(self) -> Output:
         return self.data * Tanh(SoftPlus(self.data))
@@ -123,6 +139,7 @@ class SoftSign(Activation):
     """x / (1 + |x|)."""
 
     kernel = activation.softsign
+    curve = Curve(nan_at_infinity=True)
 
     def decompose(self) -> Output:
         return self.data / (abs(self.data) + 1)
@@ -133,6 +150,7 @@ class Elu(Activation):
     """alpha * (exp(x) - 1) where x is negative, and x elsewhere."""
 
     alpha: float = 1.0
+    curve = Curve(turns=(0,))
 
     def compute(self, x: Array) -> Array:
         return activation.elu(x, self.alpha)

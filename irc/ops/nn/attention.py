@@ -50,6 +50,7 @@ class ScaledDotProductAttention(Node):
     causal: bool = False
     zeroes_nan: bool = internal(False)
     grouped: bool = internal(False)
+    hazard = "a row may be fully masked, or a score overflow"
 
     def validate_and_infer_types(self) -> None:
         kind = self.common_type(self.query, self.key, self.value, self.scale, kinds=FLOAT)

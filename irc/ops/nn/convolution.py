@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from irc.core import symint
 from irc.core.element_type import FLOAT, NUMBER, Array
 from irc.core.fields import In, OptionalAux, OptionalIn, optional
 from irc.core.node import Node
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import ZERO, Span, sums
 from irc.core.symint import UNKNOWN_SIZE, Dimension, SymInt, sym
+from irc.ops.nn.layer import by_channel
 from irc.ops.nn.sliding import AutoPad, Ints, Sliding, for_each_axis
 from irc.reference import convolution
 from irc.reference.windows import Sweep
@@ -45,6 +49,29 @@ class Filtering(Sliding, kw_only=True):
         shape, first = self.filter_shape, int(self.is_grouped)
         return shape[0] if first else sym(1), shape[first], shape[first + 1]
 
+    def _filtered_span(self, data: Span, filters: Span, *, backward: bool, skips_taps: bool) -> Span | None:
+        """As a product of each group's channels, repeated for each tap, with its filters."""
+        rank = self.data.rank
+        if rank is None or not self.filter_shape.is_static or self.filter_shape.size == 0:
+            return None
+        groups, *sizes = map(int, self.filter_channels())
+        shape, inputs = self.filter_shape.to_shape(), sizes[0 if backward else 1]
+        taps = int(symint.product(self.taps(rank - 2)))
+
+        def as_rows(ends: Array) -> Array:
+            return np.broadcast_to(ends.ravel(), groups * inputs).repeat(taps).reshape(groups, 1, -1)
+
+        def as_matrices(ends: Array) -> Array:
+            grouped = np.broadcast_to(ends, shape).reshape(groups, *sizes, taps)
+            return (grouped.swapaxes(1, 2) if backward else grouped).reshape(groups, -1, inputs * taps).mT
+
+        channels = by_channel(data, self.data)
+        rows = (channels.hull(ZERO) if skips_taps else channels).rearranged(as_rows)
+        found = sums.contracted(
+            rows, filters.rearranged(as_matrices), sym(inputs * taps), self.data.element_type
+        )
+        return found.rearranged(lambda ends: ends.reshape(-1, *[1] * (rank - 2)))
+
     def count_flops(self) -> SymInt:
         return self._flops_over(self.output().partial_shape)
 
@@ -66,6 +93,12 @@ class ForwardConvolution(Filtering):
     def compute(self, data: Array, filters: Array) -> Array:
         sweeps = self.static_sweeps(data, filters)
         return convolution.convolve(data, filters if self.is_grouped else filters[None], sweeps)
+
+    def infer_spans(self, data: Span, filters: Span) -> Span | None:
+        pads = self.explicit_pads()
+        return self._filtered_span(
+            data, filters, backward=False, skips_taps=pads is None or bool(np.any(pads))
+        )
 
 
 @op("Convolution", version=1)
@@ -117,6 +150,9 @@ class BackwardConvolution(Filtering):
 
     def count_flops(self) -> SymInt:
         return self._flops_over(self.data.partial_shape)
+
+    def infer_spans(self, data: Span, filters: Span, _: Span | None) -> Span | None:
+        return self._filtered_span(data, filters, backward=True, skips_taps=True)
 
 
 @op("ConvolutionBackpropData", version=1)

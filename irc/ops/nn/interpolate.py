@@ -14,6 +14,7 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import ZERO, Span, sums
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
 from irc.core.terminals import Constant
 from irc.ops.nn.layer import along, converted, resampled, revalidated, widened
@@ -162,6 +163,23 @@ class Interpolate(Resizing):
                 sizes[axis] = count
             shape = PartialShape(sizes)
         self.set_output_type(0, kind, shape)
+
+    def infer_spans(self, image: Span, *_: Span | None) -> Span | None:
+        axes, before, after = self.resized_axes, self.image.partial_shape, self.output().partial_shape
+        if axes is None or "cubic" in self.mode:
+            return None
+        is_cropped = self.coordinate_transformation_mode == "tf_crop_and_resize"
+        scales = self.scales_or_sizes.constant if self.shape_calculation_mode == "scales" else None
+        stretched = set() if scales is None else {a for a, s in zip(axes, scales.flat, strict=True) if s != 1}
+        changed = [a for a in range(len(before)) if is_cropped or a in stretched or before[a] != after[a]]
+        found = image.over(changed, before.rank)
+        if self.mode not in ("nearest", "linear_onnx") or any(self.pads_begin + self.pads_end):
+            found = found.whole().hull(ZERO)
+        if is_cropped:
+            found = found.hull(Span.exactly(np.array(self.extrapolation_value)))
+        takes_many = self.antialias or self.onnx_antialias or self.mode != "linear_onnx"
+        count = before.size if takes_many else sym(2 ** len(changed))
+        return found if self.mode == "nearest" else sums.blend(found, count, self.image.element_type)
 
     def _counts(self, sizes: Sequence[Dimension]) -> list[Dimension]:
         unknown = [UNKNOWN_SIZE] * len(sizes)

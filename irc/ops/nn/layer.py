@@ -10,6 +10,7 @@ from irc.core.fields import In
 from irc.core.node import Node
 from irc.core.output import Output, Value
 from irc.core.shape import PartialShape
+from irc.core.spans import Span
 from irc.core.terminals import Constant
 from irc.ops.tensor import Convert, Gather, Range, ReduceSum, ShapeOf, Unsqueeze
 from irc.reference.resampling import Taps
@@ -34,6 +35,11 @@ class Layer(Node):
             pairs = zip(source.partial_shape[::-1], shape[::-1], strict=False)
             if source.rank > shape.rank or not all(a.compatible(1) or a.compatible(b) for a, b in pairs):
                 self.fail(f"%{source.label} does not broadcast to {shape}")
+
+
+def by_channel(span: Span, value: Output) -> Span:
+    """The span of [batch, channels, ...], with ends that differ only between channels."""
+    return span.over([0, *range(2, value.rank or 0)], value.rank)
 
 
 def need_scalars(node: Node, *sources: Output | None) -> None:

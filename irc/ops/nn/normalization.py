@@ -1,5 +1,6 @@
 """Ops that scale elements by statistics of their neighbours."""
 
+import math
 import operator
 from functools import reduce
 from typing import Literal
@@ -13,6 +14,9 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import Span, sums
+from irc.core.spans.curves import APPROXIMATION
+from irc.core.spans.relations import Shares
 from irc.core.symint import INT64_MAX
 from irc.ops.nn.layer import Layer, along, axes_from, converted, widened
 from irc.ops.tensor import (
@@ -37,6 +41,8 @@ _MAX_SPELLED_BOX = 64
 class Normalization(Layer):
     """The result has the type and the shape of `data`."""
 
+    hazard = "the sum of squares may be 0 or overflow"
+
     def validate_and_infer_types(self) -> None:
         self.validate()
         self.set_output_type(0, self.common_type(self.data, kinds=FLOAT), self.data.partial_shape)
@@ -55,9 +61,16 @@ class Normalization(Layer):
 
 class AlongAxis(Normalization):
     axis: int = 1
+    hazard = "a row may be fully masked"
 
     def validate(self) -> None:
         self.need_axis(self.axis)
+
+    def may_give_nan(self, data: Span) -> bool:
+        """The greatest of each row must be finite."""
+        is_ranked = self.data.rank is not None
+        surest = data.ranked(self.data.rank or 0).low.max(self.axis).min() if is_ranked else data.least
+        return data.may_be_nan or data.greatest == math.inf or surest == -math.inf
 
     def below_peak(self) -> Output:
         x = widened(self.data)
@@ -71,6 +84,12 @@ class SoftmaxBase(AlongAxis):
     def decompose(self) -> Output:
         powers = Exp(self.below_peak())
         return self.narrowed(powers / ReduceSum(powers, [self.axis], keep_dims=True))
+
+    def infer_spans(self, data: Span) -> Span:
+        rank, count = self.data.rank, self.data.partial_shape[self.axis]
+        total = 1 + APPROXIMATION + 2 * sums.sum_error(count, self.data.element_type)
+        is_last = self.axis == -1 or self.axis + 1 == rank
+        return Span(0.0, 1 + APPROXIMATION, self.may_give_nan(data), Shares(total) if is_last else None)
 
 
 @op("Softmax", version=1)
@@ -97,6 +116,12 @@ class LogSoftmax(AlongAxis):
     def decompose(self) -> Output:
         shifted = self.below_peak()
         return self.narrowed(shifted - Log(ReduceSum(Exp(shifted), [self.axis], keep_dims=True)))
+
+    def infer_spans(self, data: Span) -> Span:
+        row, count = data.over([self.axis], self.data.rank), self.data.partial_shape[self.axis]
+        logarithm = Span(0.0, math.log(2 * min(max(count.max, 1), 2**63)))
+        low = (data.knowing(None) - row - logarithm).loosened(APPROXIMATION).low
+        return Span(low, APPROXIMATION, self.may_give_nan(data))
 
 
 def _per_channel_shape(node: Node, data: Output) -> PartialShape:

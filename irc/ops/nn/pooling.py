@@ -12,8 +12,9 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import ZERO, Span, sums
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
-from irc.ops.nn.layer import Layer, converted, resampled, revalidated, widened
+from irc.ops.nn.layer import Layer, by_channel, converted, resampled, revalidated, widened
 from irc.ops.nn.sliding import AutoPad, Ints, Sliding, for_each_axis
 from irc.ops.tensor import ReduceMean
 from irc.reference import pooling
@@ -77,6 +78,13 @@ class IndexedMaxPool(Pooling):
         indices = planes * math.prod(data.shape[2:]) + pooling.max_positions(data, greatest, sweeps)
         return [greatest, indices % max(math.prod(data.shape[self.axis :]), 1)]
 
+    def infer_spans(self, data: Span) -> Span:
+        found, sweeps = by_channel(data, self.data), self.sweeps() or []
+        may_miss_data = self.rounding_type == "ceil" or any(
+            max(s.before.max, s.after.max) >= (s.taps.min if s.dilation == 1 else 1) for s in sweeps
+        )
+        return found.hull(Span(-math.inf, -math.inf)) if may_miss_data else found
+
 
 @op("MaxPool", version=8)
 class MaxPoolV8(IndexedMaxPool):
@@ -97,6 +105,10 @@ class AveragePooling(Pooling):
     def compute(self, data: Array) -> Array:
         counted = "data" if self.exclude_pad else "all" if self.rounding_type == "ceil" else "pads"
         return pooling.average_pool(data, self.static_sweeps(data), counted)
+
+    def infer_spans(self, data: Span) -> Span:
+        terms, taps = by_channel(data, self.data).hull(ZERO), sym(math.prod(self.kernel))
+        return sums.average(terms, taps, self.data.element_type)
 
 
 @op("AvgPool", version=1)
@@ -161,6 +173,9 @@ class AdaptiveAvgPool(AdaptivePooling):
             result = resampled(result, axis, Taps(indices, 1 / (repeats * own.sum(axis=1, keepdims=True))))
         return converted(result, self.data.element_type)
 
+    def infer_spans(self, data: Span, _: Span) -> Span:
+        return sums.average(by_channel(data, self.data), self.data.partial_shape.size, self.data.element_type)
+
 
 @op("AdaptiveMaxPool", version=8)
 class AdaptiveMaxPool(AdaptivePooling):
@@ -182,6 +197,9 @@ class AdaptiveMaxPool(AdaptivePooling):
         return MaxPool(
             self.data, strides=kernel, kernel=kernel, index_element_type=self.index_element_type, axis=2
         ).outputs
+
+    def infer_spans(self, data: Span, _: Span) -> Span:
+        return by_channel(data, self.data)
 
 
 def _even_bins(node: AdaptivePooling) -> Ints | None:

@@ -16,6 +16,7 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import ZERO, Span
 from irc.core.symint import Dimension, IntLike, SymInt
 from irc.core.terminals import Constant
 from irc.ops.nn import gates
@@ -23,6 +24,10 @@ from irc.ops.nn.layer import revalidated
 from irc.ops.tensor import Concat, Gather, MatMul, Split, Unsqueeze, VariadicSplit
 from irc.reference import recurrence
 from irc.reference.recurrence import Cell
+
+_SAFE_SUM = 1e38
+_GATE_LIMIT = 1.01
+"""Above what an approximated gate gives, even over many steps."""
 
 
 class Inputs(Node):
@@ -241,6 +246,20 @@ class AllSteps(Recurrent, kw_only=True):
         return (
             Gather(source, index, 0) if source.constant is None else Constant(source.constant[index])
         ).output()
+
+    def infer_spans(self, *inputs: Any, **_: Any) -> list[Span] | None:
+        """A hidden state is a product of gates, or between one and the last. A cell grows by 1 a step."""
+        names, count = self.activations, len(self.default_activations)
+        if names != self.default_activations * (len(names) // count) or not inputs[1].is_finite:
+            return None
+        spans = [span for span in inputs if span is not None]
+        sizes = sum(value.partial_shape[-1].max for value in (self.x, self.initial_hidden_state))
+        may_overflow = sizes * max(max(span.peak for span in spans), 1) ** 2 > _SAFE_SUM
+        growth = min(self.x.partial_shape[1].max, 2**63) * _GATE_LIMIT
+        hidden = inputs[1].whole().hull(Span(-1.0, 1.0)).loosened(_GATE_LIMIT - 1)
+        cells = [Span(-growth, growth) + cell.whole().hull(ZERO) for cell in inputs[2 : len(self.states) + 1]]
+        may_be_nan = may_overflow or any(span.may_be_nan for span in spans)
+        return [span.or_nan(may_be_nan) for span in (hidden, hidden, *cells)]
 
 
 # Inputs are declared from the last base to the first.

@@ -14,6 +14,7 @@ from irc.core.fields import Aux, In
 from irc.core.node import Node
 from irc.core.output import Value
 from irc.core.registry import op
+from irc.core.spans import Span
 from irc.core.symint import SymInt
 from irc.ops.indexing.checks import bound_output, check_scalars, count_in, index_type
 from irc.ops.tensor import Convert, Cos, Log, Sqrt
@@ -71,6 +72,9 @@ class RandomUniform(Random):
         sizes = shape.ravel().tolist()
         source = self.source(self.global_seed, self.op_seed, count := math.prod(sizes))
         return sampling.uniform(source, count, min_value.reshape(()), max_value.reshape(())).reshape(sizes)
+
+    def infer_spans(self, _: Span, low: Span, high: Span) -> Span:
+        return low.whole().hull(high.whole(), ((high - low).stored_as(self.output_type) + low).whole())
 
 
 @op("RandomNormal")

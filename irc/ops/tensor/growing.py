@@ -12,6 +12,8 @@ from irc.core.node import Node
 from irc.core.output import Output, symbolic_array
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import ZERO, Span, sums
+from irc.core.spans.relations import kept_by_maximum
 from irc.core.symint import UNKNOWN_SIZE, Dimension, SymInt, sym
 from irc.ops.tensor.reshaping import Movement
 from irc.reference import movement
@@ -60,6 +62,9 @@ class BroadcastBase(Movement):
         return np.broadcast_to(
             data, np.broadcast_shapes(data.shape, target) if mode == "bidirectional" else target
         )
+
+    def infer_spans(self, data: Span, *_: Span | None) -> Span | None:
+        return None if self.attributes["mode"] == "explicit" else data.knowing(kept_by_maximum(data))
 
 
 @op("Broadcast", version=1)
@@ -138,6 +143,14 @@ class PadBase(Movement):
             data, pads_begin.ravel().tolist(), pads_end.ravel().tolist(), value, self.pad_mode
         )
 
+    def infer_spans(self, data: Span, _begin: Span, _end: Span, value: Span | None) -> Span:
+        before, after = self.pads_begin.ints(), self.pads_end.ints()
+        if before is None or after is None:
+            found = data.whole()
+        else:
+            found = data.over(np.flatnonzero(np.any([before, after], axis=0)), len(before))
+        return found.hull((value or ZERO).whole()) if self.pad_mode == "constant" else found
+
 
 @op("Pad", version=1)
 class PadV1(PadBase):
@@ -202,6 +215,13 @@ class RangeBase(Node):
         start, stop, step = (source.bounds() for source in self.inputs)
         low = start.min if step.min >= 0 else min(start.min, stop.min + 1)
         return SymInt(low, start.max if step.max <= 0 else max(start.max, stop.max - 1))
+
+    def infer_spans(self, start: Span, stop: Span, _: Span) -> Span | None:
+        if not self.result_type.is_float:
+            return None
+        return sums.blend(
+            start.whole().hull(stop.whole()), self.output().partial_shape.size, self.result_type
+        )
 
 
 @op("Range", version=0)

@@ -9,9 +9,10 @@ from irc.core.fields import Aux, In, InList
 from irc.core.node import Node
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import Span
 from irc.core.symint import UNKNOWN_SIZE, Dimension, sym
 
-_MAX_PARTS = 1 << 16
+_MAX_PARTS = _MAX_JOINED_ENDS = 1 << 16
 
 
 @op("Concat", version=0)
@@ -21,7 +22,7 @@ class Concat(Node):
     values: InList
     axis: int
     moves = ("values",)
-    passes_on_range = ignores_integer_width = True
+    ignores_integer_width = True
 
     def validate_and_infer_types(self) -> None:
         self.check(self.inputs, "there is nothing to join")
@@ -44,12 +45,25 @@ class Concat(Node):
     def compute(self, values: list[Array]) -> Array:
         return np.concatenate(values, self.axis)
 
+    def infer_spans(self, values: list[Span]) -> Span | None:
+        if (rank := self.output().rank) is None:
+            return None
+        axis, lengths = self.axis % rank, [value.partial_shape[self.axis] for value in self.inputs]
+        shared = Span.hull(*(part.over([axis], rank) for part in values))
+        if self.offsets[-1].max * shared.low.size > _MAX_JOINED_ENDS or not all(n.is_static for n in lengths):
+            return shared
+        before, after = shared.low.shape[:axis], shared.low.shape[axis + 1 :]
+        parts = [np.broadcast_arrays(*part.ends, np.empty((*before, int(length), *after)))[:2]
+                 for part, length in zip(values, lengths, strict=True)]  # fmt: skip
+        low, high = np.concatenate(parts, axis + 1)
+        return Span(low, high, shared.may_be_nan) if low.size else shared
+
 
 class SplitBase(Node):
     data: In
     axis: Aux
     moves = ("data",)
-    passes_on_range = ignores_integer_width = True
+    ignores_integer_width = True
 
     def validate_and_infer_types(self) -> None:
         shape = self.data.partial_shape
@@ -60,6 +74,16 @@ class SplitBase(Node):
 
     def lengths(self, total: Dimension) -> list[Dimension]:
         raise NotImplementedError
+
+    def infer_spans(self, data: Span, *_: Span) -> list[Span] | None:
+        rank, axis = self.data.rank, self.known_axis(self.axis, self.data.rank)
+        if rank is None or axis is None:
+            return None
+        lengths, data = [part.partial_shape[axis] for part in self.outputs], data.ranked(rank)
+        if data.low.shape[axis] == 1 or not all(length.is_static for length in lengths):
+            return [data.over([axis], rank)] * len(lengths)
+        offsets = itertools.accumulate(map(int, lengths), initial=0)
+        return [data.picked(np.arange(*ends), axis) for ends in itertools.pairwise(offsets)]
 
 
 @op("Split", version=1)

@@ -7,6 +7,8 @@ from irc.core.fields import In
 from irc.core.node import Node
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import Span, sums
+from irc.core.spans.relations import RowFact
 from irc.core.symint import Dimension, SymInt
 
 
@@ -32,6 +34,23 @@ class MatMul(Node):
     def count_flops(self) -> SymInt:
         depth = self.a.partial_shape[-2 if self.transpose_a and self.a.rank != 1 else -1]
         return 2 * self.output().partial_shape.size * depth
+
+    def infer_spans(self, a: Span, b: Span) -> Span | None:
+        if not (self.a.rank and self.b.rank):
+            return None
+        rows, matrix, kind = a.ranked(max(self.a.rank, 2)), b.ranked(self.b.rank), self.a.element_type
+        is_flipped = self.transpose_a and self.a.rank > 1
+        if is_flipped:
+            rows = rows.rearranged(lambda ends: ends.mT)
+        if self.b.rank == 1 or self.transpose_b:
+            matrix = matrix.rearranged(lambda ends: ends[:, None] if ends.ndim == 1 else ends.mT)
+        row, depth = rows.over([-2], rows.low.ndim), self.a.partial_shape[-2 if is_flipped else -1]
+        found = sums.contracted(row, matrix, depth, kind)
+        if isinstance(a.relation, RowFact) and not is_flipped and row.is_finite and matrix.is_finite:
+            sharper = a.relation.product(row, matrix, depth, kind)
+            found = found.clamped(sharper.low, sharper.high)
+        added = (-2,) * (self.a.rank == 1) + (-1,) * (self.b.rank == 1)
+        return found.ranked(max(found.low.ndim, 2)).rearranged(lambda ends: ends.squeeze(added))
 
 
 def product_shape(

@@ -14,6 +14,10 @@ from irc.core.node import Node
 from irc.core.output import symbolic_array
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import Span, sums
+from irc.core.spans.curves import APPROXIMATION, Curve
+from irc.core.spans.relations import Norm
+from irc.core.spans.span import FORMATS
 from irc.core.symint import Dimension, SymInt
 from irc.reference import reduction
 
@@ -64,6 +68,24 @@ class Reduction(Node):
         rows = np.moveaxis(elements, axes, range(-len(axes), 0)).reshape(-1, count)
         return symbolic_array([reduce(combine, row) for row in rows], self.output().shape)
 
+    def infer_spans(self, data: Span, _: Span) -> Span | None:
+        axes = self.reduced_axes
+        found = None if axes is None else self.reduced_span(data, axes)
+        if found is None or axes is None or self.keep_dims:
+            return found
+        return found.ranked(len(self.data.partial_shape)).rearranged(lambda ends: ends.squeeze(tuple(axes)))
+
+    def reduced_span(self, data: Span, axes: list[int]) -> Span | None:
+        """The range of the result, with the reduced axes kept."""
+        return None
+
+    def _total(self, terms: Span, axes: list[int], *, divided: bool = False) -> Span:
+        kind, norm = self.data.element_type, terms.relation
+        found = (sums.mean if divided else sums.total)(terms, axes, self.data.partial_shape, kind)
+        if isinstance(norm, Norm) and norm.source.partial_shape == self.data.partial_shape:
+            return found.knowing(norm.summed(axes, self._count(), kind, divided=divided))
+        return found
+
     def _count(self) -> Dimension:
         """How many elements go into each result."""
         axes = self.reduced_axes
@@ -78,6 +100,13 @@ class Extremum(Reduction):
     def infer_envelope(self) -> SymInt | None:
         return self.data.bounds() if self._count().min > 0 else None
 
+    def reduced_span(self, data: Span, axes: list[int]) -> Span:
+        pick = np.max if type(self).symbolic is symint.maximum else np.min
+        found = data.ranked(len(self.data.partial_shape))
+        found = found.rearranged(lambda ends: pick(ends, tuple(axes), keepdims=True))
+        of_none = -math.inf if pick is np.max else math.inf
+        return found if self._count().min else found.hull(Span(of_none, of_none))
+
 
 @op("ReduceSum", version=1)
 class ReduceSum(Reduction):
@@ -88,6 +117,9 @@ class ReduceSum(Reduction):
 
     def infer_envelope(self) -> SymInt:
         return self.data.bounds() * self._count()
+
+    def reduced_span(self, data: Span, axes: list[int]) -> Span:
+        return self._total(data, axes)
 
 
 @op("ReduceProd", version=1)
@@ -103,6 +135,9 @@ class ReduceMean(Reduction):
     """The mean, which for integers rounds toward zero; of no elements, 0."""
 
     kernel = reduction.mean
+
+    def reduced_span(self, data: Span, axes: list[int]) -> Span:
+        return self._total(data, axes, divided=True)
 
 
 @op("ReduceMax", version=1)
@@ -139,9 +174,21 @@ class ReduceL1(Reduction):
 
     kernel = reduction.l1_norm
 
+    def reduced_span(self, data: Span, axes: list[int]) -> Span:
+        return self._total(abs(data), axes)
+
 
 @op("ReduceL2", version=4)
 class ReduceL2(Reduction):
     """The square root of the sum of the squares."""
 
     kernel = reduction.l2_norm
+
+    def reduced_span(self, data: Span, axes: list[int]) -> Span | None:
+        kind = self.data.element_type
+        if kind not in FORMATS:
+            return None
+        squares = data.squared().knowing(Norm.of_squares(self.data)).stored_as(kind)
+        total = self._total(squares, axes)
+        found = Curve(error=0).span(np.sqrt, total.stored_as(kind)).loosened(APPROXIMATION)
+        return found.knowing(total.relation.rooted() if isinstance(total.relation, Norm) else None)

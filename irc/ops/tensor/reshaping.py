@@ -1,5 +1,8 @@
 """Ops that give the same elements another shape or order."""
 
+import itertools
+import math
+
 import numpy as np
 
 from irc.core import symint
@@ -9,8 +12,11 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import Span
 from irc.core.symint import UNKNOWN_SIZE, Dimension, SymInt, sym
 from irc.reference import movement
+
+_MAX_REGROUPED = 1 << 20
 
 
 class Movement(Node):
@@ -18,7 +24,7 @@ class Movement(Node):
 
     data: In
     moves = ("data",)
-    passes_on_range = ignores_integer_width = True
+    ignores_integer_width = True
 
     def validate_and_infer_types(self) -> None:
         self.common_type(self.data)
@@ -30,6 +36,34 @@ class Movement(Node):
 
 class Relabelling(Movement):
     """A movement that keeps the elements in their order, so that it can be a view."""
+
+    def infer_spans(self, data: Span, *_: Span | None) -> Span:
+        have, want = self.data.partial_shape, self.output().partial_shape
+        low, high = (regrouped(ends, have, want) for ends in (data.low, data.high))
+        found = data.whole() if low is None else Span(low, high, data.may_be_nan)
+        return found.with_rows_of(data) if have.rank and want.rank and have[-1].same_as(want[-1]) else found
+
+
+def regrouped(array: Array, have: PartialShape, want: PartialShape) -> Array | None:
+    """`array`, which broadcasts to the shape `have`, as it lies after a reshape to `want`."""
+    if array.size == 1 or have.rank is None or want.rank is None:
+        return array.reshape(()) if array.size == 1 else None
+    array = array.reshape((1,) * (have.rank - array.ndim) + array.shape)
+    varying = [axis for axis, size in enumerate(array.shape) if size != 1]
+    for (start, end), (first, last) in itertools.product(_static_runs(have), _static_runs(want)):
+        if start <= varying[0] and varying[-1] < end:
+            sizes, new_sizes = (list(map(int, run)) for run in (have[start:end], want[first:last]))
+            is_alike = 0 < math.prod(sizes) == math.prod(new_sizes) <= max(array.size, _MAX_REGROUPED)
+            if is_alike and symint.product(have[end:]).same_as(symint.product(want[last:])):
+                full = np.broadcast_to(array.reshape(array.shape[start:end]), sizes)
+                return full.reshape(*new_sizes, *[1] * (want.rank - last))
+    return None
+
+
+def _static_runs(shape: PartialShape) -> list[tuple[int, int]]:
+    """The runs of axes whose sizes are static, shorter ones first."""
+    runs = sorted(itertools.combinations(range(len(shape) + 1), 2), key=lambda run: run[1] - run[0])
+    return [(start, end) for start, end in runs if all(size.is_static for size in shape[start:end])]
 
 
 @op("Reshape", version=1)
@@ -204,6 +238,12 @@ class Transpose(Movement):
 
     def compute(self, data: Array, order: Array) -> Array:
         return data.transpose(order.tolist() or None)
+
+    def infer_spans(self, data: Span, _: Span) -> Span | None:
+        if not (order := self.permutation):
+            return None
+        found = data.ranked(len(order)).rearranged(lambda ends: ends.transpose(order))
+        return found.with_rows_of(data) if order[-1] == len(order) - 1 else found
 
 
 def _spelled_out(order: list[int] | None, rank: int | None) -> list[int] | None:

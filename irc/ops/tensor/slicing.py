@@ -3,11 +3,14 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from irc.core import symint
 from irc.core.element_type import INTEGER, Array
 from irc.core.fields import Aux, OptionalAux, optional
 from irc.core.registry import op
 from irc.core.shape import PartialShape
+from irc.core.spans import Span
 from irc.core.symint import INT64_MAX, UNKNOWN_SIZE, Dimension, SymInt
 from irc.ops.tensor.reshaping import Movement
 from irc.reference import movement
@@ -80,6 +83,19 @@ class Slice(Movement):
         flat = None if axes is None else axes.ravel()
         return movement.slice_axes(data, start.ravel(), stop.ravel(), step.ravel(), flat)
 
+    def infer_spans(self, data: Span, *_: Span | None) -> Span | None:
+        rank, windows = self.data.rank, self.windows()
+        if rank is None or windows is None:
+            return None
+        found = data.ranked(rank)
+        for axis, taken in windows.items():
+            if found.low.shape[axis] > 1 and taken and taken.start.is_static and taken.length.is_static:
+                positions = int(taken.start) + taken.step * np.arange(int(taken.length))
+                found = found.picked(positions, axis).ranked(rank)
+            else:
+                found = found.over([axis], rank)
+        return found if rank - 1 in windows else found.with_rows_of(data)
+
 
 class GatherBase(Movement):
     indices: Aux
@@ -113,6 +129,17 @@ class GatherBase(Movement):
     def compute(self, data: Array, indices: Array, axis: Array) -> Array:
         batch_dims = getattr(self, "batch_dims", 0)
         return movement.gather(data, indices, axis.item(), batch_dims + indices.ndim * (batch_dims < 0))
+
+    def infer_spans(self, data: Span, *_: Span) -> Span | None:
+        rank, picks, batch = self.data.rank, self.indices.rank, self.batch_rank
+        if rank is None or picks is None or (axis := self.known_axis(self.axis, rank)) is None:
+            return None
+        if self.indices.constant is not None and self.indices.is_small and not batch:
+            positions, varies = self.indices.constant, data.ranked(rank).low.shape[axis] > 1
+            found = data.ranked(rank).picked(positions if varies else np.zeros([1] * picks, int), axis)
+        else:
+            found = data.over([axis], rank).picked(np.zeros([1] * (picks - batch), int), axis)
+        return found if axis == rank - 1 else found.with_rows_of(data)
 
 
 @op("Gather", version=1)

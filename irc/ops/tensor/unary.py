@@ -13,6 +13,10 @@ from irc.core.limits import MAX_TRACKED_ELEMENTS
 from irc.core.node import Node
 from irc.core.output import symbolic_array
 from irc.core.registry import op
+from irc.core.spans import Span
+from irc.core.spans.curves import APPROXIMATION, EXACT, Curve
+from irc.core.spans.relations import Norm, kept_by_maximum, power_of
+from irc.core.spans.span import FORMATS
 from irc.core.symint import SymInt
 from irc.ops.tensor import through_floats
 from irc.ops.tensor.elementwise import UnaryElementwise
@@ -32,6 +36,7 @@ class Abs(UnaryElementwise):
     """|x|."""
 
     kernel, symbolic = np.abs, SymInt.__abs__
+    curve = Curve(turns=(0,), error=0)
 
 
 @op("Negative", version=0)
@@ -39,6 +44,7 @@ class Negative(UnaryElementwise):
     """-x."""
 
     kernel, symbolic = np.negative, SymInt.__neg__
+    curve = EXACT
 
 
 @op("Sign", version=0)
@@ -46,6 +52,7 @@ class Sign(UnaryElementwise):
     """-1, 0 or 1; NaN stays NaN."""
 
     kernel, symbolic = np.sign, _sign
+    curve = EXACT
 
 
 @op("Relu", version=0)
@@ -53,6 +60,7 @@ class Relu(UnaryElementwise):
     """max(x, 0); NaN stays NaN."""
 
     kernel, symbolic = arithmetic.relu, lambda x: symint.maximum(x, 0)
+    curve = EXACT
 
 
 @op("Floor", version=0)
@@ -60,6 +68,7 @@ class Floor(UnaryElementwise):
     """The greatest integer that is not above x."""
 
     kernel, symbolic = np.floor, _whole
+    curve = EXACT
 
 
 @op("Ceiling", version=0)
@@ -67,6 +76,7 @@ class Ceiling(UnaryElementwise):
     """The least integer that is not below x."""
 
     kernel, symbolic = np.ceil, _whole
+    curve = EXACT
 
 
 @op("Sqrt", version=0)
@@ -74,6 +84,11 @@ class Sqrt(UnaryElementwise):
     """The square root."""
 
     accepts, kernel = FLOAT, np.sqrt
+    hazard = "the argument may be negative"
+
+    def on_spans(self, x: Span) -> Span:
+        roots = Curve(domain=(0, math.inf), error=0).span(np.sqrt, x)
+        return roots.loosened(APPROXIMATION).knowing(power_of(x, 0.5))
 
 
 @op("Exp", version=0)
@@ -81,6 +96,7 @@ class Exp(UnaryElementwise):
     """e to the power x."""
 
     accepts, kernel = FLOAT, np.exp
+    curve = Curve()
 
 
 @op("Log", version=0)
@@ -88,6 +104,7 @@ class Log(UnaryElementwise):
     """The natural logarithm."""
 
     accepts, kernel = FLOAT, np.log
+    curve, hazard = Curve(domain=(0, math.inf)), "the argument may be 0 or negative"
 
 
 @op("Erf", version=0)
@@ -95,6 +112,7 @@ class Erf(UnaryElementwise):
     """The error function."""
 
     accepts, kernel = FLOAT, arithmetic.erf
+    curve = Curve()
 
 
 @op("Sigmoid", version=0)
@@ -102,18 +120,23 @@ class Sigmoid(UnaryElementwise):
     """1 / (1 + exp(-x)), without overflow for large |x|."""
 
     accepts, kernel = FLOAT, arithmetic.sigmoid
-    passes_on_range = False
+    curve = Curve()
+
+
+class Wave(UnaryElementwise):
+    def on_spans(self, x: Span) -> Span:
+        return Span(-1.0, 1.0, x.may_be_nan or not x.is_finite).loosened(APPROXIMATION)
 
 
 @op("Sin", version=0)
-class Sin(UnaryElementwise):
+class Sin(Wave):
     """The sine."""
 
     accepts, kernel = FLOAT, np.sin
 
 
 @op("Cos", version=0)
-class Cos(UnaryElementwise):
+class Cos(Wave):
     """The cosine."""
 
     accepts, kernel = FLOAT, np.cos
@@ -131,6 +154,7 @@ class Asin(UnaryElementwise):
     """The inverse sine."""
 
     accepts, kernel = FLOAT, np.arcsin
+    curve, hazard = Curve(domain=(-1, 1)), "the argument may lie outside -1..1"
 
 
 @op("Acos", version=0)
@@ -138,6 +162,7 @@ class Acos(UnaryElementwise):
     """The inverse cosine."""
 
     accepts, kernel = FLOAT, np.arccos
+    curve, hazard = Curve(domain=(-1, 1)), "the argument may lie outside -1..1"
 
 
 @op("Atan", version=0)
@@ -145,6 +170,7 @@ class Atan(UnaryElementwise):
     """The inverse tangent."""
 
     accepts, kernel = FLOAT, np.arctan
+    curve = Curve()
 
 
 @op("Sinh", version=0)
@@ -152,6 +178,7 @@ class Sinh(UnaryElementwise):
     """The hyperbolic sine."""
 
     accepts, kernel = FLOAT, np.sinh
+    curve = Curve()
 
 
 @op("Cosh", version=0)
@@ -159,6 +186,7 @@ class Cosh(UnaryElementwise):
     """The hyperbolic cosine."""
 
     accepts, kernel = FLOAT, np.cosh
+    curve = Curve(turns=(0,))
 
 
 @op("Tanh", version=0)
@@ -166,7 +194,7 @@ class Tanh(UnaryElementwise):
     """The hyperbolic tangent."""
 
     accepts, kernel = FLOAT, np.tanh
-    passes_on_range = False
+    curve = Curve()
 
 
 @op("Asinh", version=3)
@@ -174,6 +202,7 @@ class Asinh(UnaryElementwise):
     """The inverse hyperbolic sine."""
 
     accepts, kernel = FLOAT, np.arcsinh
+    curve = Curve()
 
 
 @op("Acosh", version=3)
@@ -181,6 +210,7 @@ class Acosh(UnaryElementwise):
     """The inverse hyperbolic cosine."""
 
     accepts, kernel = FLOAT, np.arccosh
+    curve, hazard = Curve(domain=(1, math.inf)), "the argument may be below 1"
 
 
 @op("Atanh", version=3)
@@ -188,6 +218,7 @@ class Atanh(UnaryElementwise):
     """The inverse hyperbolic tangent."""
 
     accepts, kernel = FLOAT, np.arctanh
+    curve, hazard = Curve(domain=(-1, 1)), "the argument may reach -1 or 1"
 
 
 @op("LogicalNot", version=1)
@@ -210,12 +241,18 @@ class IsNaN(UnaryElementwise):
 
     accepts, result_type, kernel = FLOAT, boolean, np.isnan
 
+    def on_spans(self, x: Span) -> Span:
+        return Span(0, int(x.may_be_nan))
+
 
 @op("IsFinite", version=10)
 class IsFinite(UnaryElementwise):
     """Whether x is neither infinite nor NaN."""
 
     accepts, result_type, kernel = FLOAT, boolean, np.isfinite
+
+    def on_spans(self, x: Span) -> Span:
+        return Span(int(x.is_finite and not x.may_be_nan), 1)
 
 
 @op("IsInf", version=10)
@@ -229,6 +266,9 @@ class IsInf(UnaryElementwise):
     def compute(self, x: Array) -> Array:
         return (np.isneginf(x) & self.detect_negative) | (np.isposinf(x) & self.detect_positive)
 
+    def on_spans(self, x: Span) -> Span:
+        return Span(0, int(self.compute(np.array([x.least, x.greatest])).any()))
+
 
 @op("Round", version=5)
 class Round(UnaryElementwise):
@@ -241,6 +281,8 @@ class Round(UnaryElementwise):
         if x.dtype.kind != "f":
             return x
         return np.rint(x) if self.mode == "half_to_even" else arithmetic.round_half_away(x)
+
+    curve = EXACT
 
 
 @op("Clamp", version=0)
@@ -265,6 +307,9 @@ class Clamp(UnaryElementwise):
     def on_integers(self, x: SymInt) -> SymInt:
         low, high = self.integer_limits()
         return symint.minimum(symint.maximum(x, low), high)
+
+    def on_spans(self, x: Span) -> Span:
+        return x.clamped(self.min, self.max).knowing(kept_by_maximum(x) if self.max == math.inf else None)
 
 
 @op("Convert", version=0)
@@ -299,6 +344,12 @@ class Convert(UnaryElementwise):
         if found is None or not all(low <= n.min and n.max <= high for n in found):
             return None  # Past the type's range the result is not defined.
         return symbolic_array(found, self.data.shape)
+
+    def on_spans(self, x: Span) -> Span:
+        if self.destination_type is boolean:
+            return Span(int(not x.holds_zero.any()), 1)
+        narrows = self.destination_type.bitwidth < 32 or self.destination_type not in FORMATS
+        return x.knowing(None if narrows and isinstance(x.relation, Norm) else x.relation)
 
 
 @op("ConvertLike", version=1)

@@ -8,7 +8,9 @@ from irc.core.element_type import FLOAT, INTEGER, NUMBER, Array
 from irc.core.fields import Aux, In
 from irc.core.node import Node
 from irc.core.registry import op
-from irc.core.symint import Dimension
+from irc.core.spans import ZERO, Span, sums
+from irc.core.symint import Dimension, sym
+from irc.ops.nn.layer import by_channel
 from irc.reference import indexing, regions
 
 
@@ -39,6 +41,12 @@ class GridSample(Node):
 
     def compute(self, data: Array, grid: Array) -> Array:
         return regions.grid_sample(data, grid, self.mode, self.padding_mode, align_corners=self.align_corners)
+
+    def infer_spans(self, data: Span, grid: Span) -> Span | None:
+        if self.mode == "bicubic" or self.data.rank is None or not grid.is_finite or grid.may_be_nan:
+            return None
+        corners = sym(2 ** (self.data.rank - 2))
+        return sums.blend(by_channel(data, self.data).hull(ZERO), corners, self.data.element_type)
 
 
 class RegionPool(Node):
@@ -88,6 +96,10 @@ class ROIAlignBase(RegionPool):
             [regions.roi_align(data[n], at, size, bins, self.sampling_ratio, mode) for n, at, size in rows],
             data,
         )
+
+    def infer_spans(self, data: Span, rois: Span, _: Span) -> Span:
+        terms = by_channel(data, self.data).hull(ZERO).or_nan(rois.may_be_nan or not rois.is_finite)
+        return sums.blend(terms, self.data.partial_shape.size, self.data.element_type)
 
 
 @op("ROIAlign", version=3)

@@ -1,16 +1,13 @@
 """Moves a constant scale upstream until some weights take it in."""
 
-import math
-
 import numpy as np
 
 from irc import ops
 from irc.core.element_type import Array
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.core.shape import PartialShape
 from irc.ops.tensor.joining import SplitBase
-from irc.ops.tensor.reshaping import Relabelling
+from irc.ops.tensor.reshaping import Relabelling, regrouped
 from irc.passes import rounding
 from irc.passes.algebra.affine import STEPS, as_step, greatest_shift, stepped
 from irc.passes.algebra.linear import as_linear
@@ -20,7 +17,6 @@ from irc.passes.algebra.operands import (
     fitted,
     narrowed,
     number,
-    padded,
     rebuilt,
     rewired,
     scaled,
@@ -147,7 +143,8 @@ class Absorber:
             case ops.Transpose() if node.permutation is not None:
                 return self._input(node, 0, factor.transpose(np.argsort(node.permutation)))
             case Relabelling():
-                return self._input(node, 0, _regrouped(factor, value.partial_shape, node.data.partial_shape))
+                before = regrouped(factor, value.partial_shape, node.data.partial_shape)
+                return self._input(node, 0, None if before is None else _compacted(before))
             case ops.Gather() | ops.Slice() if node.data.partial_shape.size.max <= _MAX_TABLE_SIZE:
                 return self._input(node, 0, uniform)
         return None
@@ -179,24 +176,6 @@ def _shortest(factor: Array) -> Array:
     """`factor` without its leading axes of size 1."""
     leading = next((axis for axis, size in enumerate(factor.shape) if size != 1), factor.ndim)
     return factor.reshape(factor.shape[leading:])
-
-
-def _regrouped(factor: Array, shape: PartialShape, source: PartialShape) -> Array | None:
-    """`factor`, which applies after a reshape from `source` to `shape`, as a factor before it."""
-    if factor.size == 1 or source.rank is None:
-        return factor.reshape(()) if factor.size == 1 else None
-    after, before, kept = list(shape), list(source), 0
-    while before and factor.shape[-1] == 1 and after[-1].same_as(before[-1]):
-        after, before, factor, kept = after[:-1], before[:-1], factor[..., 0], kept + 1
-    for count in range(_shortest(factor).ndim, len(after) + 1):
-        sizes = [int(size) for size in after[-count:] if size.is_static]
-        if len(sizes) < count or math.prod(sizes) > _MAX_TABLE_SIZE:
-            break
-        for start in reversed(range(len(before))):
-            if PartialShape(before[start:]).size == math.prod(sizes) > 0:
-                full = np.broadcast_to(padded(_shortest(factor), count), sizes)
-                return _compacted(full.reshape(*map(int, before[start:]), *[1] * kept))
-    return None
 
 
 def _compacted(factor: Array) -> Array:

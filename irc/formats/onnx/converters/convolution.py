@@ -172,7 +172,10 @@ def _means_of_whole_windows(data: Output, attributes: dict[str, Any]) -> Output:
     if attributes["rounding_type"] == "floor":
         return means.output()
     ends = zip(attributes["pads_end"], attributes["strides"], strict=True)
-    padded = attributes | {"pads_end": [end + stride - 1 for end, stride in ends], "rounding_type": "floor"}
+    padded: dict[str, Any] = attributes | {
+        "pads_end": [end + stride - 1 for end, stride in ends],
+        "rounding_type": "floor",
+    }
     full, rank = ops.AvgPool(data, **padded, exclude_pad=False), len(attributes["kernel"]) + 2
     return ops.Slice(full, [0] * rank, sizes(means), [1] * rank).output()
 

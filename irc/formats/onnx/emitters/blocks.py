@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from irc import ops
-from irc.core.element_type import ElementType, i8, u8
+from irc.core.element_type import ElementType, i8, u4, u8
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.onnx.emitters.matmul import allows_rounding
+from irc.formats.onnx.emitters.matmul import INT8_ACCURACY, allows_rounding
 from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
 from irc.formats.onnx.writer.draft import Slot
@@ -51,12 +51,30 @@ def _transposed(weights: ops.QuantizedWeights) -> _Stored:
     return _Stored(codes.output(), ops.Constant(weights.scales.T).output(), shifts)
 
 
+def _as_one_op(g: Builder, rows: Output, weights: ops.QuantizedWeights) -> Emitted:
+    """A row of zero points is filled up to whole bytes."""
+    assert weights.scales is not None
+    (count, depth), size = weights.shape, weights.block_size
+    parts = [pack(weights.codes(start, start + _ROWS_AT_ONCE), 4) for start in range(0, count, _ROWS_AT_ONCE)]
+    zeros = np.broadcast_to(0 if weights.zero_points is None else weights.zero_points, weights.scales.shape)
+    even = np.pad(zeros.astype(np.uint8), [(0, 0), (0, zeros.shape[1] % 2)])
+    stored = (
+        np.concatenate(parts).reshape(count, -1, size // 2),
+        weights.scales,
+        pack(even, 4).reshape(count, -1),
+    )
+    sizes = {"K": depth, "N": count, "bits": 4, "block_size": size, "accuracy_level": INT8_ACCURACY}
+    return g.foreign("com.microsoft", "MatMulNBits", 1, rows, *stored, **sizes)
+
+
 @emitter(ops.MatMul)
 def product(g: Builder, node: ops.MatMul) -> Emitted:
     """onnxruntime fuses only this layout into a MatMulNBits, and then rounds the activations."""
     weights = _in_blocks(node.b) if node.transpose_b and not node.transpose_a else None
     if weights is None or weights.rounding != "allowed":
         return None
+    if g.target.matmul_nbits and weights.code_type is u4 and not weights.shape[1] % weights.block_size:
+        return _as_one_op(g, node.a, weights)
     matrix = ops.DequantizeLinear(*_transposed(weights), 0, weights.block_size)
     return node.a @ converted(matrix, node.a.element_type)
 

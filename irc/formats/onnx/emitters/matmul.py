@@ -16,7 +16,7 @@ from irc.formats.onnx.emitters.common import (
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
 
-_INT8_ACCURACY = 4
+INT8_ACCURACY = 4
 
 
 def _swapped(matrices: Output) -> Output:
@@ -36,7 +36,7 @@ def _factored(value: Output) -> tuple[Output, float | None]:
 
 def allows_rounding(node: Node) -> bool:
     """Is it the weights of a MatMulNBits that may round its activations?"""
-    return isinstance(node, ops.DequantizeLinear) and node.accuracy_level == _INT8_ACCURACY
+    return isinstance(node, ops.DequantizeLinear) and node.accuracy_level == INT8_ACCURACY
 
 
 def _gemm(g: Builder, product: ops.MatMul, bias: Operand | None, **factors: float | None) -> Slot | None:

@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+import attrs
 from google.protobuf.message import DecodeError
 
 from irc.core import VERSION
 from irc.core.backing import check_unchanged
 from irc.core.body import BodyNode
 from irc.core.errors import IrcError, UnsupportedError
-from irc.core.function import Function, all_nodes
+from irc.core.function import LEAST_OPSET, Function, all_nodes
 from irc.core.relaxation import declared_axes
 from irc.core.shape import PartialShape
 from irc.formats.companions import Pair, replacing_model
@@ -44,6 +45,7 @@ def write(
     opset: int | None = None,
     external_data: bool | None = None,
     standard_ops: bool = False,
+    matmul_nbits: bool = False,
 ) -> None:
     """Write `function`, which stays as it is. The opset is by default the source's, or else 21.
 
@@ -51,9 +53,13 @@ def write(
     when the source's did, or when the model would be past protobuf's limit.
 
     With `standard_ops`, onnxruntime's ops are spelled out, and the opset is by default at least 21.
+    With `matmul_nbits`, products with 4-bit weights in blocks are written as onnxruntime's MatMulNBits.
     """
     path = Path(path)
     function, target = _prepared(function, opset, standard_ops)
+    if matmul_nbits and standard_ops:
+        raise IrcError("MatMulNBits is no standard op, so matmul_nbits and standard_ops exclude each other")
+    target = attrs.evolve(target, matmul_nbits=matmul_nbits)
     _check_nesting(function, target)
     is_external = _info(function).get("external_data", False) if external_data is None else external_data
     location = _data_name(path) if is_external else None
@@ -136,7 +142,7 @@ def _stored_functions(function: Function) -> list[FunctionProto]:
 def _prepared(function: Function, opset: int | None, standard_ops: bool) -> tuple[Function, Target]:
     """What to write, and in which terms."""
     source_opset = _info(function).get("opsets", {}).get("")
-    least = [source_opset or DEFAULT_OPSET, OLDEST_OPSET]
+    least = [source_opset or DEFAULT_OPSET, OLDEST_OPSET, function.metadata.get(LEAST_OPSET, 0)]
     if standard_ops:
         Manager([StandardOps(), CommonSubexpressions()]).run(function := function.clone())
     if standard_ops or source_opset is None:

@@ -26,7 +26,7 @@ from irc.core.legalize import respelled
 from irc.core.node import Node
 from irc.core.operators import Operators
 from irc.core.output import Output
-from irc.formats.onnx import versions
+from irc.formats.onnx import origin, versions
 from irc.formats.onnx.types import DATA_TYPES
 from irc.formats.onnx.writer.draft import Draft, Operation, Slot
 from irc.formats.onnx.writer.weights import SMALL_BYTES, ByContent, Packed
@@ -66,6 +66,7 @@ class Target:
     """By domain and name."""
     standard_ops: bool = False
     """Whether the ops of other domains are spelled out, or else refused."""
+    matmul_nbits: bool = False
 
     @property
     def is_converted(self) -> bool:
@@ -126,6 +127,18 @@ class Builder:
         if not op_type.startswith(("Random", "Multinomial")):
             operation = self._made.setdefault((op_type, count, *slots, hashable(attributes)), operation)
         return operation.outputs or self.add(operation, count)
+
+    def foreign(
+        self, domain: str, op_type: str, count: int, *inputs: Operand | None, **attributes: Any
+    ) -> list[Slot]:
+        """The outputs of an op of another domain than ONNX's own."""
+        given = [value is not None for value in inputs]
+        record = origin.Origin(
+            format=origin.KEY, domain=domain, op_type=op_type, opset=1, node="", inputs=given,
+            outputs=[True] * count, captures=[],
+        )  # fmt: skip
+        slots: list[Slot | None] = [self.slot(value) for value in inputs if value is not None]
+        return self.add(Operation(op_type, slots, attributes, count, origin=record), count)
 
     def add(self, operation: Operation, count: int) -> list[Slot]:
         # A change of precision brings in bf16, which many ops took only late.

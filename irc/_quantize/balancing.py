@@ -11,7 +11,7 @@ from irc.core.element_type import Array
 LEVELS = 255
 
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
-_QUIET_SHARE = 0.3
+_QUIET_SHARE = 0.6
 """A channel that was quiet on the feeds may not be on others. It counts as this share of a typical one."""
 _COMPENSATED = 0.25
 """About what is left of the weights' noise, once their rounding errors make up for one another."""

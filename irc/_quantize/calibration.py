@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from irc._system.terminal import progress
 from irc.backends import Executable, Outputs, compile
-from irc.core.element_type import Array
+from irc.core.element_type import Array, bf16, f16
 from irc.core.errors import IrcError, located
 from irc.core.evaluator import RUNNER
 from irc.core.function import Function, all_nodes
@@ -57,9 +59,15 @@ class Feeds:
             for place in self.places:
                 run.reset_state()
                 with located(f"calibration feed {place + 1}"):
-                    outputs = run(self.by_name(place, run.input_names) | dict(extra))
+                    outputs = run(_narrowed(self.by_name(place, run.input_names), run) | dict(extra))
                 yield outputs
                 advance("")
+
+
+def _narrowed(feed: dict[str, Any], run: Executable) -> dict[str, Any]:
+    """The feeds are for the original model, whose inputs may since have been narrowed."""
+    narrow = {port.name: port.element_type for port in run.inputs if port.element_type in (f16, bf16)}
+    return feed | {name: np.asarray(feed[name], narrow[name].dtype) for name in narrow.keys() & feed.keys()}
 
 
 def native(function: Function) -> Executable:

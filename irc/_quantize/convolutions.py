@@ -113,6 +113,6 @@ def in_bytes(product: Product, grids: Grids, gram: Gram, *, is_balanced: bool) -
         bias = ops.DequantizeLinear(bias_codes.astype(np.int32), bias_steps, axis=0).output()
         return _finished(result + along(bias, 1, result), product.last, grids)
 
-    seen = Range(float(-step * zero), float(step * (255 - zero)), is_proven=False)
+    seen = Range(0 - float(step * zero), float(step * (255 - zero)), is_proven=False)
     choice = f"int8, static{', balanced' * is_balanced}"
     return Layer(product.node, choice, {activated(product.last): edit}, product.weights.nbytes, seen)

@@ -161,7 +161,8 @@ def _notes(
 ) -> list[str]:
     def named(values: Iterable[Output]) -> str:
         labels = sorted(f"%{value.label}" for value in values)
-        return f"{len(labels)} tensors ({', '.join(labels[:_MOST_NAMED])}{', ...' * (len(labels) > _MOST_NAMED)})"
+        shown = labels[:_MOST_NAMED] + ["..."] * (len(labels) > _MOST_NAMED)
+        return f"{len(labels)} tensors ({', '.join(shown)})"
 
     computed = [found for value, found in ranges.items() if value.constant is None]
     proven = sum(found.is_proven for found in computed)

@@ -15,8 +15,9 @@ from irc.reference.packing import pack
 
 _WORTH_A_NODE = 0.8
 """A scale or a shift of the activations must bring the noise down to this share."""
-_STEADY = 1.05
+_STEADY = 1.15
 """One range serves for all feeds if it is at most this much wider than a feed's own."""
+_FEEDS_TO_TRUST = 8
 _ROUNDS_ACTIVATIONS = 4
 
 
@@ -70,12 +71,18 @@ def in_bytes(product: Product, channels: Channels | None, gram: Gram | None) -> 
 def _steady_grid(
     channels: Channels, shift: Array | None, divisors: Array | None
 ) -> tuple[np.float32, np.uint8] | None:
-    """A grid for all feeds, unless one of their own would serve them better."""
+    """A grid for all feeds, unless one of their own would serve them better.
+
+    More feeds are taken to widen each channel as much as all of these widened half of them.
+    """
+    if len(channels.lows) < _FEEDS_TO_TRUST:
+        return None
     ends = np.array([channels.lows, channels.highs]) - (0 if shift is None else shift)
-    ends = ends / (1 if divisors is None else divisors)
-    lows, highs = np.minimum(ends[0].min(-1), 0), np.maximum(ends[1].max(-1), 0)
-    is_steady = len(lows) >= 8 and highs.max() - lows.min() <= _STEADY * np.median(highs - lows)
-    return affine_grid(float(lows.min()), float(highs.max())) if is_steady else None
+    reaches = np.maximum(ends * [[[-1]], [[1]]] / (1 if divisors is None else divisors), 0)
+    halves = reaches[:, ::2].max(1), reaches[:, 1::2].max(1)
+    below, above = (np.maximum(*halves) + np.abs(halves[0] - halves[1])).max(-1)
+    is_steady = below + above <= _STEADY * np.median(reaches.max(-1).sum(0))
+    return affine_grid(-float(below), float(above)) if is_steady else None
 
 
 def block_weights(matrix: Array, block_size: int, gram: Gram | None = None) -> tuple[Array, Array, Array]:

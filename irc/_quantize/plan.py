@@ -47,7 +47,7 @@ class Layer:
 
     @property
     def name(self) -> str:
-        return self.node.name or self.node.outputs[0].label
+        return self.node.name or next(iter(self.node.sources), self.node.outputs[0].label)
 
 
 @attrs.define(eq=False)

@@ -79,6 +79,10 @@ def _broadcast(*sizes: int) -> int:
     return next((size for size in sizes if size != 1), 1)
 
 
+def as_int32(value: Any) -> Any:
+    return (value + 2**31) % 2**32 - 2**31
+
+
 FUNCTIONS: dict[str, Callable[..., int]] = {
     "floordiv": operator.floordiv,
     "mod": operator.mod,
@@ -87,6 +91,7 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "broadcast": _broadcast,
     "nonnegative": lambda value: int(value >= 0),
     "zero": lambda value: int(value == 0),
+    "int32": as_int32,
 }
 """The meaning of each kind of `Apply`."""
 
@@ -286,6 +291,8 @@ def function_bounds(kind: str, arguments: list[Interval]) -> Interval:
         return int(lows[0] >= 0), int(highs[0] >= 0)
     if kind == "zero":
         return int(lows[0] == highs[0] == 0), int(lows[0] <= 0 <= highs[0])
+    if kind == "int32":
+        return (lows[0], highs[0]) if lows[0] >= -(2**31) and highs[0] < 2**31 else (-(2**31), 2**31 - 1)
     if kind == "broadcast":
         return 0 if min(lows) <= 0 else max(lows), max(highs)
     dividend, (low, high) = arguments

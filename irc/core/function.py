@@ -269,7 +269,7 @@ class Function(Ports):
     def join(self, other: Function, links: Mapping[str, str]) -> Function:
         """A copy of both, where each input of `other` in `links` reads the named output of this one.
 
-        Other inputs with the same name become one. The outputs that are not linked remain.
+        It may also name an input. Other inputs with the same name become one, and unlinked outputs remain.
         Each side keeps its own state: variables of `other` are renamed where names clash.
         """
         from irc.core.surgery import joined

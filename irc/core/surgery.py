@@ -104,15 +104,15 @@ def cut(function: Function, inputs: Sequence[str], outputs: Sequence[str]) -> Fu
 
 
 def joined(first: Function, second: Function, links: Mapping[str, str]) -> Function:
-    results = [result.name for result in first.results]
+    results = [port.name for port in (*first.results, *first.parameters)]
     for name in links.values():
         if name not in results:
-            raise unknown_name("output", name, results)
+            raise unknown_name("output or input", name, results)
     second = _with_own_variables(second, variables_in(first.ordered_ops()))
     ends = [r for r in first.results if r.name not in links.values()]
     twins = copied([*first.parameters, *first.results, *first.sinks], {})
     inputs = {p.name: twins[p.output()] for p in first.parameters}
-    made = {result.name: twins[result.value] for result in first.results}
+    made = inputs | {result.name: twins[result.value] for result in first.results}
     given = {p.output(): inputs[p.name] for p in second.parameters if p.name in inputs}
     given |= {second.parameter(name).output(): made[source] for name, source in links.items()}
     for port, value in given.items():

@@ -14,6 +14,7 @@ from irc.core.expression import (
     Bound,
     Expression,
     Symbol,
+    as_int32,
     function_bounds,
     product_bounds,
 )
@@ -312,6 +313,30 @@ def _nonnegative(value: SymInt) -> SymInt:
     return _apply("nonnegative", value)
 
 
+@_cached
+def int32(value: SymInt) -> SymInt:
+    """What a signed 32-bit integer keeps of `value`.
+
+    Spelled with mod it would have huge constants, and a product of such sizes would overflow term by term.
+    """
+    low, high = value.min, value.max
+    if math.isfinite(low) and as_int32(low) + high - low < 2**31:
+        return value + (as_int32(low) - low)
+    if value.expression is not None:
+        terms = value.expression.terms.items()
+        exact = sum((product(map(_before_int32, atoms)) * factor for atoms, factor in terms), sym(0))
+        if exact.expression not in (None, value.expression):
+            return int32(exact)
+    return _apply("int32", value)
+
+
+def _before_int32(atom: Symbol | Apply) -> SymInt:
+    """Sums and products wrap to the same result whether or not their parts did."""
+    if isinstance(atom, Apply) and atom.kind == "int32":
+        return from_expression(atom.arguments[0])
+    return from_expression(Expression.of(atom))
+
+
 def less_equal(a: IntLike, b: IntLike) -> SymInt:
     """1 where `a <= b`, else 0."""
     a, b = sym(a), sym(b)
@@ -448,6 +473,7 @@ _BUILDERS: dict[str, Callable[..., SymInt]] = {
     "broadcast": _broadcast_all,
     "nonnegative": _nonnegative,
     "zero": _zero,
+    "int32": int32,
 }
 
 

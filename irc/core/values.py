@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irc.core.element_type import Array, ElementType, dynamic
+from irc.core.element_type import Array, ElementType, dynamic, i32
 from irc.core.errors import IrcError, UnsupportedError, ValidationError
 from irc.core.expression import Apply, Expression
 from irc.core.host_tensor import HostTensor
 from irc.core.limits import MAX_INFERRED_INPUT
-from irc.core.symint import SymInt, hull
+from irc.core.symint import SymInt, hull, int32
 
 if TYPE_CHECKING:
     from irc.core.node import Node
@@ -102,6 +102,8 @@ def wrapped(value: SymInt, element_type: ElementType) -> SymInt:
         return value
     if element_type.bitwidth == 64 and _is_size_arithmetic(value) and (low or value.min >= 0):
         return value
+    if element_type is i32:
+        return int32(value)
     return (value - low) % (high - low + 1) + low
 
 

@@ -13,7 +13,7 @@ from irc.core.function import Function, all_nodes
 from irc.core.node import Node
 from irc.core.output import Input, Output
 from irc.core.values import moved_inputs, widened
-from irc.debug.inputs import Feed
+from irc.debug.inputs import Feed, within_ranges
 from irc.ops.tensor.binary import Comparison
 
 _Back = Callable[[Array], Array]
@@ -40,7 +40,8 @@ def special_feeds(function: Function, ordinary: Feed, seed: int = 0) -> Iterator
     def varied(names: dict[str, list[Array]], values: Callable[[Array, list[Array]], Array | float]) -> Feed:
         with np.errstate(all="ignore"):
             made = {name: values(widened(ordinary[name]), marks) for name, marks in names.items()}
-            return ordinary | {name: _stored(array, ordinary[name]) for name, array in made.items()}
+            stored = {name: _stored(array, ordinary[name]) for name, array in made.items()}
+        return ordinary | {p.name: within_ranges(p, stored[p.name]) for p in free if p.name in stored}
 
     def mixed(array: Array, marks: list[Array]) -> Array:
         own = [_spread(mark, array.shape, rng) for mark in marks[:8]]

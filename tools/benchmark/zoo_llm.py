@@ -6,6 +6,7 @@ It fills the zoo's folder `llm`, and keeps what is there already. Beside what `z
 onnxruntime-genai and gguf. optimum-intel pins its own transformers, so install `optimum-intel[openvino]` in
 another environment, and set $OPTIMUM_CLI to its `optimum-cli`.
 
+    f32.onnx          the torch export, which the benchmark `quantize` starts from
     genai             4 bits, by onnxruntime-genai's builder: MatMulNBits, GroupQueryAttention and their kin
     nbits             a torch export whose products became MatMulNBits
     qdq               the same in standard ops, with DequantizeLinear in blocks
@@ -110,6 +111,7 @@ def for_llama_cpp(target):
 
 FORMS = {
     "text.npy": lambda target: np.save(target, samples.passage(REPO, 0, _TEXT_LENGTH)),
+    "f32.onnx": lambda target: target.write_bytes(_exported()),
     "genai": by_genai,
     "nbits": partial(by_torch, "QOperator", ("MatMul", "Gather")),
     "qdq": partial(by_torch, "QDQ", ("MatMul",)),

@@ -55,19 +55,23 @@ def form_of(name):
     return register
 
 
-def in_blocks(model, form=QuantFormat.QOperator, op_types=("MatMul",)):
-    """4-bit weights in symmetric blocks of 32. Accuracy level 4 lets activations be rounded to 8 bits."""
+def in_blocks(model, form=QuantFormat.QOperator, op_types=("MatMul",), *, symmetric=True):
+    """4-bit weights in blocks of 32. Accuracy level 4 lets activations be rounded to 8 bits."""
     config = matmul_nbits_quantizer.DefaultWeightOnlyQuantConfig(
-        block_size=32, is_symmetric=True, accuracy_level=4, quant_format=form, op_types_to_quantize=op_types
+        block_size=32,
+        is_symmetric=symmetric,
+        accuracy_level=4,
+        quant_format=form,
+        op_types_to_quantize=op_types,
     )
     quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(model, algo_config=config)
     quantizer.process()
     return quantizer.model.model
 
 
-def quantize_statically(source, target, sample, form, **options):
+def quantize_statically(source, target, sample, form, count=_CALIBRATED_ON, **options):
     """u8 activations, and i8 weights with a scale for each channel."""
-    feeds, model = map(sample, range(_CALIBRATED_ON)), onnx.load(source)
+    feeds, model = map(sample, range(count)), onnx.load(source)
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self):

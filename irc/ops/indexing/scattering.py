@@ -30,6 +30,11 @@ class Scatter(Node):
     def combination(self) -> str:
         return self.attributes.get("reduction", "none")
 
+    @property
+    def keeps_types(self) -> bool:  # type: ignore[override]
+        """Runtimes combine in the type itself, if they can at all."""
+        return self.combination != "none"
+
     def validate_and_infer_types(self) -> None:
         kind = self.common_type(self.data, self.updates)
         if self.combination != "none":

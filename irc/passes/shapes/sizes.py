@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from irc import ops
-from irc.core.element_type import ElementType, i64
+from irc.core.element_type import ElementType, i32, i64
 from irc.core.expression import Apply, Expression
 from irc.core.node import Node
 from irc.core.output import Output
@@ -169,6 +169,8 @@ class Sizes:
         return self._applied(monomial[0], built)
 
     def _applied(self, atom: Any, built: Callable[[Expression], Output]) -> Node:
+        if isinstance(atom, Apply) and atom.kind == "int32":
+            return ops.Convert(ops.Convert(built(atom.arguments[0]), i32), i64)
         if not isinstance(atom, Apply) or atom.kind not in _FOLDS:
             raise Unbuildable
         first, *rest = atom.arguments

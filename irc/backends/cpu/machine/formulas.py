@@ -9,7 +9,7 @@ from irc.backends.cpu.codegen import Amount, equal, least, most, select
 from irc.backends.cpu.machine.table import TableWriter
 from irc.backends.cpu.program.sizes import Abbreviation, Measure, Size
 from irc.backends.cpu.program.steps import Arguments
-from irc.core.expression import Apply, Atom, Expression
+from irc.core.expression import Apply, Atom, Expression, as_int32
 
 
 def _broadcast(*sizes: Amount) -> Amount:
@@ -24,6 +24,7 @@ _FUNCTIONS: dict[str, Callable[..., Amount]] = {
     "broadcast": _broadcast,
     "nonnegative": lambda value: value >= 0,
     "zero": lambda value: equal(value, 0),
+    "int32": as_int32,
 }
 
 

@@ -56,6 +56,9 @@ def dequantize(g: Builder, node: ops.DequantizeLinear) -> Emitted:
     if node.zero_point is not None and node.zero_point.rank == 0 and (is_spread or node.has_byte_for_zero):
         shared = g.fixed(node.zero_point, "a shared zero point").astype(node.data.element_type.dtype)
         zero_point = np.broadcast_to(shared, node.scale.shape) if is_spread else shared
+    elif node.data.element_type is et.i8 and node.data.constant is not None and zero_point is not None:
+        # Where onnxruntime avoids saturation by making weights unsigned, it fails on a shared zero point.
+        zero_point = zero_point if (known := g.array(zero_point)) is None else g.unshared(known)
     return g.op("DequantizeLinear", node.data, node.scale, zero_point, **attributes)
 
 

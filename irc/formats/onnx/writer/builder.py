@@ -173,6 +173,10 @@ class Builder:
         # A body has its own small constants, which ONNX's shape inference can then read.
         return (self if array.nbytes <= SMALL_BYTES else self._root)._constants[array]
 
+    def unshared(self, array: Array) -> Slot:
+        """A constant that no equal one stands in for."""
+        return Slot(self.graph, array=array)
+
     def packed(self, tensor: Packed) -> Slot:
         root = self._root
         key = root._constants[tensor.stored], tensor.kind, tensor.shape

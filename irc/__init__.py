@@ -4,13 +4,15 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from irc._system.forks import holding_off_forks as _holding_off_forks
-from irc.backends import Executable, Outputs, compile, load_compiled
+from irc.backends import Backend, Executable, Outputs, compile, load_compiled
 from irc.core import VERSION as _VERSION
+from irc.core import services as _services
 from irc.core.errors import IrcError, UnsupportedError, ValidationError
 
 if _TYPE_CHECKING:
     from irc import ops, passes, rewrite
     from irc._api import *  # noqa: F403
+    from irc._gradients import gradient
     from irc._quantize import quantize
     from irc._session import InferenceSession
     from irc.debug.ranges import ranges
@@ -18,10 +20,16 @@ if _TYPE_CHECKING:
 
 __version__ = _VERSION
 
+_services.ops.connect("irc.ops")
+_services.to_text.connect("irc.formats.text:to_text")
+_services.to_svg.connect("irc.formats.dot:to_svg")
+_services.range_analysis.connect("irc.core.spans.analysis:Analysis")
+
 # ruff: noqa: F405
 __all__ = [
     "AttributeVisitor",
     "Aux",
+    "Backend",
     "Composite",
     "Dimension",
     "ElementType",
@@ -48,6 +56,8 @@ __all__ = [
     "f16",
     "f32",
     "f64",
+    "from_torch",
+    "gradient",
     "i4",
     "i8",
     "i16",
@@ -77,6 +87,7 @@ __all__ = [
 _PACKAGES = ("formats", "ops", "passes", "reference", "rewrite")
 _HOMES = {
     "optimize": "irc.passes",
+    "gradient": "irc._gradients",
     "ranges": "irc.debug.ranges",
     "quantize": "irc._quantize",
     "InferenceSession": "irc._session",

@@ -33,6 +33,7 @@ from irc.core.output import Input, Output
 from irc.core.registry import op
 from irc.core.shape import PartialShape
 from irc.core.symint import Dimension
+from irc.formats import from_torch as from_torch
 from irc.formats import load as load
 from irc.formats import save as save
 from irc.ops.opsets import opset

@@ -1,4 +1,4 @@
-"""Checks a rule or a pass the way irc checks its own.
+"""Checks a rule, a pass or a backend the way irc checks its own.
 
     check("func(%x: f32[n]) { %y = Negative(%x)  %z = Negative(%y)  return %z }", my_rule)
 
@@ -9,10 +9,12 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from irc.backends.interpreter import Interpreter
+from irc.backends.plugins import find_backend
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, UnsupportedError, unknown_name
 from irc.core.function import Function
@@ -25,11 +27,23 @@ from irc.passes import Manager, Pass, pipeline
 from irc.passes.manager import Step
 from irc.rewrite import Rewriter, Rule
 
-__all__ = ["check", "read_cases"]
+if TYPE_CHECKING:
+    from irc.debug.suite import Verdicts
+
+__all__ = ["check", "onnx_suite", "read_cases"]
 
 _DIRECTIVE = re.compile(r"^[ \t]*// ?(?:([A-Z][A-Z-]+):|(UNCHANGED)\b)(.*)", re.MULTILINE)
 _DIRECTIVES = ("RUN", "CHECK", "CHECK-NOT", "UNCHANGED", "TOLERANCE")
 _ROUNDING = 1e-4
+
+
+def onnx_suite(backend: Any, pattern: str = "") -> "Verdicts":
+    """Run ONNX's numeric node tests, or those whose names match, on what `irc.compile` takes as a backend."""
+    from irc.debug.suite import run_suite
+
+    if backend not in ("cpu", "interpreter") and not isinstance(backend, list | tuple):
+        backend = find_backend(backend)
+    return run_suite(backend, pattern)
 
 
 def read_cases(path: str | os.PathLike[str]) -> dict[str, str]:

@@ -14,23 +14,15 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx.backend.test.loader import load_model_tests
 
 import irc
 from irc.backends.cpu.lowering import lower, prepared
 from irc.backends.cpu.options import Options
 from irc.backends.cpu.program.steps import Fallback
+from irc.debug.suite import RANDOM, numeric_cases, verdict
 
 TARGET = 0.95
-_RANDOM = re.compile("bernoulli|training_dropout|random|multinomial")
-
-
-def is_numeric(case: Any) -> bool:
-    ports = (*case.model.graph.input, *case.model.graph.output)
-    others = onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING
-    return all(port.type.tensor_type.elem_type not in others for port in ports)
 
 
 def callbacks(function: irc.Function) -> list[str]:
@@ -41,31 +33,13 @@ def callbacks(function: irc.Function) -> list[str]:
     return [f"{step.labels[-1].op}: {step.reason}" for step in steps if isinstance(step, Fallback)]
 
 
-def is_right(function: irc.Function, case: Any) -> bool:
-    inputs, outputs = (map(_array, values) for values in case.data_sets[0])
-    feed = {port.name: value for port, value in zip(case.model.graph.input, inputs, strict=False)}
-    for got, expected in zip(irc.compile(function)(feed), outputs, strict=True):
-        if (got.shape, got.dtype) != (expected.shape, expected.dtype):
-            return False
-        rtol, atol = (2e-2, 2e-3) if expected.dtype.itemsize <= 2 else (case.rtol, max(case.atol, 1e-5))
-        if expected.dtype.kind in "iub":
-            rtol = atol = 0
-        if not np.allclose(got.astype(float), expected.astype(float), rtol, atol, equal_nan=True):
-            return False
-    return True
-
-
-def _array(value: Any) -> Any:
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-
-
 def _problem(case: Any, path: Path, runs: bool) -> str | None:
     onnx.save(case.model, path)
     try:
         function = irc.load(path)
         if found := callbacks(function):
             return found[0]
-        is_wrong = runs and not _RANDOM.search(case.name) and not is_right(function, case)
+        is_wrong = runs and not RANDOM.search(case.name) and verdict(case, "cpu") != "pass"
     except irc.IrcError:
         return "refused"
     return "wrong" if is_wrong else None
@@ -78,9 +52,7 @@ def main() -> int:
     parser.add_argument("--run", action="store_true", help="also run the native ones")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    cases = [
-        c for c in load_model_tests(kind="node") if re.search(arguments.pattern, c.name) and is_numeric(c)
-    ]
+    cases = [case for case in numeric_cases() if re.search(arguments.pattern, case.name)]
     problems = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         for number, case in enumerate(cases):

@@ -41,6 +41,9 @@ class Interpreter(Executable):
         self._variables.update(variables)
         return outputs
 
+    def _run(self, node: Node, inputs: list[Array]) -> list[Array]:
+        return node.run(inputs)
+
     @cached_property
     def _relaxed(self) -> Function:
         return relaxed(self.function) or self.function
@@ -50,7 +53,7 @@ class Interpreter(Executable):
 
         def timed(node: Node, inputs: list[Array]) -> list[Array]:
             start = time.perf_counter()
-            results = node.run(inputs)
+            results = self._run(node, inputs)
             seconds[node] = time.perf_counter() - start
             return results
 

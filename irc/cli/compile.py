@@ -19,7 +19,7 @@ from irc.passes import Manager, pipeline
 
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("irc-compile", __doc__)
-    parser.add_argument("model", help="a .onnx, .xml or .irc file")
+    parser.add_argument("model", help="a .onnx, .xml, .irc or .pt2 file")
     add = parser.add_argument_group("compiling").add_argument
     add("-o", "--output", required=True, help="a .ircx file for irc.load_compiled, or a .so or .o file for C")
     add(

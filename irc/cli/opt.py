@@ -8,9 +8,11 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import irc
 from irc._system.terminal import progress
+from irc.backends.plugins import Backend, name_of
 from irc.cli.common import amount, check_side_file, load_model, new_parser, save_arrays
 from irc.cli.console import note, run_command, show
 from irc.cli.plugins import load_plugins
@@ -27,18 +29,19 @@ from irc.rewrite import Rewriter
 
 _MAX_MISSES = 20
 _STANDARD = "standard"
-_WRITER_OPTIONS = ("opset", "external_data", "standard_ops", "matmul_nbits", "around")
+_WRITER_OPTIONS = ("opset", "external_data", "standard_ops", "matmul_nbits", "local_functions", "around")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("irc-opt", __doc__)
-    parser.add_argument("model", nargs="?", help="a .onnx, .xml or .irc file")
+    parser.add_argument("model", nargs="?", help="a .onnx, .xml, .irc or .pt2 file")
     add = parser.add_argument_group("writing").add_argument
     add("-o", "--output", metavar="FILE", help=".onnx, .xml, .irc, .svg or .dot; without it, text is printed")
     add("--opset", type=int, metavar="N", help="the ONNX opset to write; by default the source's")
     add("--external-data", action="store_true", default=None, help="put ONNX weights in a file of their own")
     add("--standard-ops", action="store_true", default=None, help="spell out onnxruntime's own ops")
     add("--matmul-nbits", action="store_true", default=None, help="write int4 products as onnxruntime's op")
+    add("--local-functions", action="store_true", default=None, help="define your own ops in the ONNX file")
     add("--around", metavar="NAME", help="draw only what is near this node or tensor")
     add("-q", "--quiet", action="store_true", help="print no report")
     add = parser.add_argument_group("optimizing").add_argument
@@ -55,6 +58,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--fold-budget", type=amount(int), metavar="BYTES", help="what a fold may add")
     add("--list-passes", action="store_true", help="list the passes, their options and their rules")
     add_quantization_flags(parser.add_argument_group("making it smaller").add_argument)
+    add = parser.add_argument_group("splitting").add_argument
+    add("--split", metavar="BACKEND,BACKEND", help="show which of these would run what, and set the devices")
+    add("--parts", metavar="FILE", help="write each part as a model, with its number and backend in the name")
     add = parser.add_argument_group("checking").add_argument
     add("--verify", action="store_true", help="compare results before and after, and blame a difference")
     add("--input", action="append", default=[], metavar="FEED.npz", help="verify on these inputs")
@@ -167,11 +173,12 @@ def _optimize(args: argparse.Namespace) -> int:
     options = {name: value for name, value in given.items() if value is not None}
     if args.output is not None:
         check_writable(Path(args.output), options)
-    elif options:
+    elif options and not args.parts:
         raise IrcError(f"--{next(iter(options)).replace('_', '-')} needs a file to write; name it with -o")
     check_side_file("--reduce", args.reduce, ".irc", args.model, args.output)
     check_side_file("--witness", args.witness, ".npz", *args.input)
     check_quantization_flags(args)
+    backends = _backends(args, options)
     function = load_model(args.model, args)
     verifies = args.verify or args.reduce or args.input or args.tolerance is not None
     original = function.clone() if verifies or args.explain else function
@@ -185,6 +192,15 @@ def _optimize(args: argparse.Namespace) -> int:
         if args.quantize:
             function = quantized(function, args)
         findings = _findings(original, function, optimizer, report, args)
+        if backends:
+            from irc.backends.splitting import Split
+
+            split = Split(function, backends)
+            function = split.function
+            findings.append(str(split))
+    for number, part in enumerate(split.parts) if args.parts else ():
+        path = Path(args.parts)
+        irc.save(part.function, path.with_stem(f"{path.stem}.{number}.{name_of(part.backend)}"), **options)
     if args.output:
         irc.save(function, args.output, **options)
     if findings or not args.output:
@@ -198,6 +214,18 @@ def _optimize(args: argparse.Namespace) -> int:
         note("\n".join(f"{1e3 * seconds:9.1f} ms  {name}" for name, seconds in report.seconds.items()))
         note("\n".join(f"{count:9} x   {name}" for name, count in report.rewrites.most_common()))
     return 0
+
+
+def _backends(args: argparse.Namespace, options: dict[str, Any]) -> list[Backend]:
+    if args.split is None:
+        if args.parts:
+            raise IrcError("--parts needs --split")
+        return []
+    from irc.backends.together import backends_named
+
+    if args.parts:
+        check_writable(Path(args.parts), options)
+    return backends_named(_listed(args.split))
 
 
 def _findings(

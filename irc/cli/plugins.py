@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from irc.backends.plugins import defined_backends
 from irc.core.errors import IrcError
 from irc.core.registry import registered_ops
 from irc.passes import Pass, rule_pass
@@ -27,7 +28,7 @@ def _load(path: Path) -> list[Pass]:
         raise IrcError(f"{path}: there is no such plugin file")
     if (folder := str(path.absolute().parent)) not in sys.path:
         sys.path.append(folder)
-    known_passes, known_ops = dict(PASSES), set(registered_ops())
+    known_passes, known_ops, known_backends = dict(PASSES), set(registered_ops()), defined_backends()
     try:
         defined = runpy.run_path(str(path), run_name=path.stem)
     except SyntaxError as error:
@@ -42,8 +43,8 @@ def _load(path: Path) -> list[Pass]:
         if path.stem in _OWN_PASSES:
             raise IrcError(f"{path}: irc has a pass named {path.stem} already; rename the file")
         found.append(rule_pass(path.stem, rules, f"The rules of {path.name}."))
-    if not found and set(registered_ops()) == known_ops:
-        warnings.warn(f"{path} defines no op, rule or pass", stacklevel=1)
+    if not found and set(registered_ops()) == known_ops and defined_backends() == known_backends:
+        warnings.warn(f"{path} defines no op, rule, pass or backend", stacklevel=1)
     return found
 
 

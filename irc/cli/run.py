@@ -36,7 +36,7 @@ _SHOWN = 6
 
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("irc-run", __doc__)
-    parser.add_argument("model", help="a .onnx, .xml or .irc file")
+    parser.add_argument("model", help="a .onnx, .xml, .irc or .pt2 file")
     add = parser.add_argument_group("running").add_argument
     add(
         "--input",
@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         help="arrays by input name; without it, inputs are generated",
     )
     add("--output", metavar="FILE.npz", help="save the outputs by name")
-    add("--backend", choices=("cpu", "interpreter"), default="cpu")
+    add("--backend", default="cpu", metavar="NAME,NAME", help="cpu, interpreter, or those of plugins")
     add("--threads", type=int, metavar="N", help="by default, one for each core")
     add_rounding_flags(add)
     add = parser.add_argument_group("measuring and checking").add_argument
@@ -71,7 +71,7 @@ def _check_flags(args: argparse.Namespace) -> None:
     if len(args.input) > 1:
         raise IrcError("give --input once, with all the arrays in one .npz file")
     is_native = args.threads is not None or rounding_options(args) or _compares(args)
-    if args.backend == "interpreter" and is_native:
+    if (args.backend != "cpu" and _compares(args)) or ("cpu" not in args.backend.split(",") and is_native):
         flags = "--threads, --precision, --round-activations, --compare, --tolerance and --reduce"
         raise IrcError(f"{flags} need --backend cpu")
     check_side_file("--output", args.output, ".npz", *args.input)
@@ -88,7 +88,8 @@ def _run(args: argparse.Namespace) -> int:
     def build(model: Function, **options: Any) -> Executable:
         if plugins and args.backend == "cpu":
             Manager(pipeline(extra=plugins)).run(model := model.clone())
-        return irc.compile(model, args.backend, threads=args.threads, **rounding_options(args) | options)
+        chosen = [name.strip() for name in args.backend.split(",")] if "," in args.backend else args.backend
+        return irc.compile(model, chosen, threads=args.threads, **rounding_options(args) | options)
 
     with located(args.model):
         run = build(function)

@@ -16,7 +16,7 @@ from irc.core.errors import IrcError, UnknownAttributeError, ValidationError, is
 from irc.core.fields import Derived, InputField, Schema, hashable, is_internal
 from irc.core.operators import Operators
 from irc.core.output import Output
-from irc.core.registry import TypeInfo, build
+from irc.core.registry import TypeInfo, VendorOp, build
 
 T = TypeVar("T")
 
@@ -50,6 +50,7 @@ class Declared(Operators):
     """
 
     type_info: ClassVar[TypeInfo]
+    vendor_op: ClassVar[VendorOp | None] = None
     input_fields: ClassVar[dict[str, InputField]] = {}
     attribute_fields = _FromRecord(attrs.fields_dict)
     __attrs_attrs__ = _FromRecord(attrs.fields)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import importlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from irc.core import services, surgery, tables
 from irc.core.backing import check_unchanged
-from irc.core.declaration import as_outputs
-from irc.core.errors import IrcError, UnsupportedError, ValidationError, expect, located, unknown_name
+from irc.core.errors import IrcError, UnsupportedError, ValidationError, expect, located
 from irc.core.graph import post_order
 from irc.core.interface import reshaped, unify_symbols, vouched_for
 from irc.core.node import Node
-from irc.core.output import Descriptor, Input, Output, Value
+from irc.core.output import Descriptor, Value
 from irc.core.ports import Ports
 from irc.core.relaxation import loose_axes, set_loose_axes
 from irc.core.shape import PartialShape, ShapeLike, as_shape
@@ -89,26 +88,6 @@ class Function(Ports):
 
     # Queries.
 
-    def parameter(self, name: str) -> Parameter:
-        for parameter in self.parameters:
-            if name == parameter.name or name in parameter.output().names:
-                return parameter
-        raise unknown_name("input", name, [parameter.name for parameter in self.parameters])
-
-    def value(self, name: str) -> Output:
-        """The value with this tensor name or, failing that, the first output of the node so named."""
-        expect(name, str, "a value's name")
-        nodes = self.ordered_ops()
-        found = {
-            n.name: n.inputs[0] if isinstance(n, Result) else n.outputs[0]
-            for n in nodes
-            if n.outputs or isinstance(n, Result)
-        }
-        found |= {label: out for node in nodes for out in node.outputs for label in out.names}
-        if not name or name not in found:
-            raise unknown_name("value", name, filter(None, found))
-        return found[name]
-
     def functions(self) -> Iterator[Function]:
         """This Function and all the bodies within it, outer ones first."""
         yield self
@@ -141,38 +120,6 @@ class Function(Ports):
         return graph
 
     # Edits. Each succeeds whole, or raises and changes nothing.
-
-    def replace(self, old: Output | Node, new: Value) -> None:
-        """Make everything that reads `old` read `new`. Detached nodes in `new` may read `old`."""
-        expect(old, Output | Node, "what is replaced", "a value, such as function.value(name)")
-        old, new = as_outputs([old, new], [True, True])
-        if old.node.function is not self:
-            raise IrcError(f"{old} is not a value of the Function {self.name}")
-        self.redirect(old.target_inputs, new, replacing=old)
-
-    def redirect(self, uses: Sequence[Input], new: Output, replacing: Output | None = None) -> None:
-        """Point `uses` at `new`."""
-        users = {use.node for use in uses}
-        if cyclic := [node for node in post_order([new.node]) if node in users]:
-            raise IrcError(f"{cyclic[0]!r}: reading {new} would make a cycle")
-        sources = [use.source_output for use in uses]
-        added = self.adopt([new.node])
-        for use in uses:
-            self.connect(use, new)
-        try:
-            self.reinfer_after_edit([*added, *users])
-        except IrcError:
-            for use, source in zip(uses, sources, strict=True):
-                self.connect(use, source)
-            self.release(new.node)
-            self.infer_types()
-            raise
-        if replacing is not None and not replacing.uses:
-            self.substitute([(replacing, new)])
-        for source in sources:
-            self.release(source.node)
-        if self.facts.values:  # A node that taught one of them may be gone.
-            self.infer_types()
 
     def order_after(self, node: Node, earlier: Node) -> None:
         if node in post_order([earlier]):
@@ -261,10 +208,9 @@ class Function(Ports):
 
         The Assigns of the variables that the part reads stay, with all that they need.
         """
-        from irc.core.surgery import cut
-
         check_unchanged(self)
-        return cut(self, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
+        listed = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
+        return built(surgery.cut(self, *listed))
 
     def join(self, other: Function, links: Mapping[str, str]) -> Function:
         """A copy of both, where each input of `other` in `links` reads the named output of this one.
@@ -272,11 +218,9 @@ class Function(Ports):
         It may also name an input. Other inputs with the same name become one, and unlinked outputs remain.
         Each side keeps its own state: variables of `other` are renamed where names clash.
         """
-        from irc.core.surgery import joined
-
         check_unchanged(self)
         check_unchanged(other)
-        return joined(self, other, links)
+        return built(surgery.joined(self, other, links))
 
     def __copy__(self) -> Function:
         return self.clone()
@@ -285,25 +229,34 @@ class Function(Ports):
         return self.clone()
 
     def __reduce__(self) -> Any:
-        from irc.core.pickling import flatten, unflatten
-
         check_unchanged(self)
-        return unflatten, flatten(self)
+        return unpickled, tables.flattened(self)
 
     def __str__(self) -> str:
         """The text form, with large constants left out."""
-        return str(importlib.import_module("irc.formats.text").to_text(self))
+        return str(services.to_text()(self))
 
     def _repr_svg_(self) -> str | None:
         """How a notebook shows it: as a drawing, if Graphviz is installed."""
         with contextlib.suppress(UnsupportedError):
-            return str(importlib.import_module("irc.formats.dot").to_svg(self))
+            return str(services.to_svg()(self))
         return None
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{p.name}: {p.element_type}{p.shape}" for p in self.parameters)
         outputs = ", ".join(f"{r.name}: {r.value.element_type}{r.value.partial_shape}" for r in self.results)
         return f"<Function {self.name}({inputs}) -> ({outputs}), {len(self.ordered_ops())} nodes>"
+
+
+def built(plan: surgery.Blueprint) -> Function:
+    function = Function(plan.results, plan.parameters, plan.name, plan.sinks)
+    function.metadata = copy.deepcopy(plan.metadata)
+    return function
+
+
+def unpickled(*table: Any) -> Function:
+    """Pickles name this function."""
+    return built(tables.restored(*table))
 
 
 def all_nodes(function: Function) -> Iterator[Node]:

@@ -1,13 +1,16 @@
 """numpy's indexing, as nodes."""
 
+from __future__ import annotations
+
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irc.core.errors import IrcError
-from irc.core.operators import Operators
-from irc.core.output import Output
 from irc.core.registry import build
 from irc.core.symint import INT64_MAX
+
+if TYPE_CHECKING:
+    from irc.core.output import Output
 
 
 def indexed(x: Output, key: Any) -> Output:
@@ -52,6 +55,6 @@ def _applied(x: Output, item: Any, axis: int) -> Output:
 
 
 def _end(given: Any, default: int) -> Any:
-    if isinstance(given, Operators):
+    if hasattr(given, "output"):
         return build("Reshape", given, [1])
     return [default if given is None else operator.index(given)]

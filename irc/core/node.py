@@ -138,6 +138,10 @@ class Node(Declared, NodeState):
         """The same computation as detached, simpler nodes on this node's inputs, if there is one."""
         return None
 
+    def gradient(self, *gradients: Any, **_: Any) -> Any:
+        """For a user's op: a gradient, or None, for each input, given the gradient of each output."""
+        raise NotImplementedError
+
     def count_flops(self) -> SymInt | None:
         """Two for each multiply-add of a product or a convolution. None to count the decomposition."""
         return sym(0)

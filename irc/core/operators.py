@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from irc.core.errors import IrcError
+from irc.core.indexing import indexed
 from irc.core.registry import build
 
 if TYPE_CHECKING:
@@ -71,8 +72,6 @@ class Operators:
         return build(_family(self) + "Not", self).output()
 
     def __getitem__(self, key: Any) -> Output:
-        from irc.core.indexing import indexed
-
         return indexed(self.output(), key)
 
     __iter__ = None  # Else Python would iterate by indexing, without end on a dynamic size.

@@ -1,33 +1,79 @@
-"""Edits of a Function's inputs and outputs. Each succeeds whole, or raises and changes nothing."""
+"""Edits of a Function's values, inputs and outputs. Each succeeds whole, or raises and changes nothing."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from irc.core.declaration import as_outputs
 from irc.core.element_type import ElementType
 from irc.core.errors import IrcError, expect, unknown_name
-from irc.core.graph import Graph
+from irc.core.graph import Graph, post_order
 from irc.core.interface import unify_symbols
-from irc.core.output import Output, Value
+from irc.core.node import Node
+from irc.core.output import Input, Output, Value
 from irc.core.shape import ShapeLike
 from irc.core.terminals import DECLARED, Constant, Parameter, Result
 
-if TYPE_CHECKING:
-    from irc.core.output import Input
-
 
 class Ports(Graph):
-    """The part of a Function that changes its interface."""
+    """The part of a Function that finds values by name, and changes what reads them."""
 
-    if TYPE_CHECKING:
+    name: str
+    metadata: dict[str, Any]
 
-        def parameter(self, name: str) -> Parameter: ...
-        def value(self, name: str) -> Output: ...
-        def replace(self, old: Output, new: Value) -> None: ...
-        def redirect(self, uses: list[Input], new: Output) -> None: ...
+    def parameter(self, name: str) -> Parameter:
+        for parameter in self.parameters:
+            if name == parameter.name or name in parameter.output().names:
+                return parameter
+        raise unknown_name("input", name, [parameter.name for parameter in self.parameters])
+
+    def value(self, name: str) -> Output:
+        """The value with this tensor name or, failing that, the first output of the node so named."""
+        expect(name, str, "a value's name")
+        nodes = self.ordered_ops()
+        found = {
+            n.name: n.inputs[0] if isinstance(n, Result) else n.outputs[0]
+            for n in nodes
+            if n.outputs or isinstance(n, Result)
+        }
+        found |= {label: out for node in nodes for out in node.outputs for label in out.names}
+        if not name or name not in found:
+            raise unknown_name("value", name, filter(None, found))
+        return found[name]
+
+    def replace(self, old: Output | Node, new: Value) -> None:
+        """Make everything that reads `old` read `new`. Detached nodes in `new` may read `old`."""
+        expect(old, Output | Node, "what is replaced", "a value, such as function.value(name)")
+        old, new = as_outputs([old, new], [True, True])
+        if old.node.function is not self:
+            raise IrcError(f"{old} is not a value of the Function {self.name}")
+        self.redirect(old.target_inputs, new, replacing=old)
+
+    def redirect(self, uses: Sequence[Input], new: Output, replacing: Output | None = None) -> None:
+        """Point `uses` at `new`."""
+        users = {use.node for use in uses}
+        if cyclic := [node for node in post_order([new.node]) if node in users]:
+            raise IrcError(f"{cyclic[0]!r}: reading {new} would make a cycle")
+        sources = [use.source_output for use in uses]
+        added = self.adopt([new.node])
+        for use in uses:
+            self.connect(use, new)
+        try:
+            self.reinfer_after_edit([*added, *users])
+        except IrcError:
+            for use, source in zip(uses, sources, strict=True):
+                self.connect(use, source)
+            self.release(new.node)
+            self.infer_types()
+            raise
+        if replacing is not None and not replacing.uses:
+            self.substitute([(replacing, new)])
+        for source in sources:
+            self.release(source.node)
+        if self.facts.values:  # A node that taught one of them may be gone.
+            self.infer_types()
 
     def add_input(self, parameter: Parameter) -> Output:
         """Append a named Parameter, and return its value for `replace` to use."""

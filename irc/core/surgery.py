@@ -1,15 +1,25 @@
-"""New Functions from parts of others. The originals stay as they are, and weights are shared."""
+"""Plans for new Functions from parts of others. The originals stay as they are, and weights are shared."""
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from irc.core.errors import IrcError, unknown_name
-from irc.core.function import Function
 from irc.core.graph import post_order
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.ports import Ports
 from irc.core.shape import PartialShape
 from irc.core.terminals import Parameter, Result
+
+
+class Blueprint(NamedTuple):
+    """The detached ends of a graph, of which `function.built` makes a Function."""
+
+    results: list[Result]
+    parameters: list[Parameter]
+    sinks: list[Node]
+    name: str
+    metadata: dict[str, Any]
 
 
 def copied(roots: Sequence[Node], given: Mapping[Output, Output]) -> dict[Output, Output]:
@@ -53,7 +63,7 @@ def variables_in(nodes: Iterable[Node]) -> set[str]:
 
 
 def _with_state(
-    function: Function, outputs: Sequence[Output], given: Mapping[Output, Output]
+    function: Ports, outputs: Sequence[Output], given: Mapping[Output, Output]
 ) -> tuple[dict[Output, Output], list[Node]]:
     """Twins for `outputs`, and the twins of the sinks that update the variables they depend on."""
     sinks: list[Node] = []
@@ -66,35 +76,29 @@ def _with_state(
         sinks = wanted
 
 
-def _with_own_variables(function: Function, taken: set[str]) -> Function:
-    """The Function or, if it has variables with names in `taken`, a copy in which they have others."""
-    own = variables_in(function.ordered_ops())
-    if not own & taken:
-        return function
-    suffix, function = "_", function.clone()
+def _rename_variables(nodes: Sequence[Node], taken: set[str]) -> None:
+    own, suffix = variables_in(nodes), "_"
     while {name + suffix for name in own & taken} & (own | taken):
         suffix += "_"
-    for node in _stateful(function.ordered_ops()):
+    for node in _stateful(nodes):
         if node.attributes["variable_id"] in taken:
             node.store_attribute("variable_id", node.attributes["variable_id"] + suffix)
-    return function
 
 
 def extracted(
-    function: Function, inputs: Mapping[Output, Parameter], outputs: Mapping[str, Output]
-) -> Function:
+    function: Ports, inputs: Mapping[Output, Parameter], outputs: Mapping[str, Output]
+) -> Blueprint:
     """The part that computes `outputs`, with new Parameters for `inputs` and the old ones it still needs."""
     given = {value: parameter.output() for value, parameter in inputs.items()}
     twins, sinks = _with_state(function, list(outputs.values()), given)
     needed = set(post_order([*(twins[value].node for value in outputs.values()), *sinks]))
     old = [twins[p.output()].node for p in function.parameters if p.output() in twins.keys() - given.keys()]
     parameters = [p for p in (*old, *inputs.values()) if p in needed and isinstance(p, Parameter)]
-    part = Function({name: twins[value] for name, value in outputs.items()}, parameters, function.name, sinks)
-    part.metadata = copy.deepcopy(function.metadata)
-    return part
+    results = [Result(twins[value], name=name) for name, value in outputs.items()]
+    return Blueprint(results, parameters, sinks, function.name, function.metadata)
 
 
-def cut(function: Function, inputs: Sequence[str], outputs: Sequence[str]) -> Function:
+def cut(function: Ports, inputs: Sequence[str], outputs: Sequence[str]) -> Blueprint:
     starts = {(value := function.value(name)): standing_for(value, name) for name in inputs}
     ends = {name: function.value(name) for name in outputs} or {r.name: r.value for r in function.results}
     part = extracted(function, starts, ends)
@@ -103,12 +107,11 @@ def cut(function: Function, inputs: Sequence[str], outputs: Sequence[str]) -> Fu
     return part
 
 
-def joined(first: Function, second: Function, links: Mapping[str, str]) -> Function:
+def joined(first: Ports, second: Ports, links: Mapping[str, str]) -> Blueprint:
     results = [port.name for port in (*first.results, *first.parameters)]
     for name in links.values():
         if name not in results:
             raise unknown_name("output or input", name, results)
-    second = _with_own_variables(second, variables_in(first.ordered_ops()))
     ends = [r for r in first.results if r.name not in links.values()]
     twins = copied([*first.parameters, *first.results, *first.sinks], {})
     inputs = {p.name: twins[p.output()] for p in first.parameters}
@@ -122,12 +125,13 @@ def joined(first: Function, second: Function, links: Mapping[str, str]) -> Funct
             raise IrcError(f"the input {port} cannot take {value}")
     free = [p for p in second.parameters if p.output() not in given]
     more = copied([*free, *second.results, *second.sinks], given)
+    added = dict.fromkeys(twin.node for value, twin in more.items() if value not in given)
+    _rename_variables(list(added), variables_in(first.ordered_ops()))
     outputs = [Result(made[r.name], name=r.name) for r in ends]
     outputs += [Result(more[r.value], name=r.name) for r in second.results]
     if clash := {r.name for r in ends} & {r.name for r in second.results}:
         raise IrcError(f"both Functions have an output named {min(clash)}")
     ports = [value.node for value in (*inputs.values(), *(more[p.output()] for p in free))]
     sinks = [twins[n.outputs[0]].node for n in first.sinks] + [more[n.outputs[0]].node for n in second.sinks]
-    whole = Function(outputs, [p for p in ports if isinstance(p, Parameter)], first.name, sinks)
-    whole.metadata = copy.deepcopy(second.metadata | first.metadata)
-    return whole
+    parameters = [port for port in ports if isinstance(port, Parameter)]
+    return Blueprint(outputs, parameters, sinks, first.name, second.metadata | first.metadata)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from irc.core import services
 from irc.core.element_type import Array, ElementType, dynamic, i32
 from irc.core.errors import IrcError, UnsupportedError, ValidationError
 from irc.core.expression import Apply, Expression
@@ -192,9 +193,8 @@ def _bound(output: Output, upper: bool) -> Array | None:
     if not output.partial_shape.is_static or not (kind.is_integral or kind.is_float):
         return None
     if kind.is_float:
-        from irc.core.spans.analysis import Analysis
-
-        [span] = Analysis().of_values([output])
+        analysis = services.range_analysis()
+        [span] = analysis().of_values([output])
         return np.broadcast_to((span.high if upper else span.low).astype(kind.dtype), output.shape)
 
     def end(value: SymInt) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from irc import ops
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
-from irc.core.function import Function
+from irc.core.function import Function, built
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.surgery import extracted, standing_for
@@ -39,7 +39,7 @@ class _Case:
         names = _unique_names([*(p.output() for p in self.function.parameters), *cut, *outputs])
         inputs = {value: standing_for(value, names[value]) for value in cut}
         try:
-            part = extracted(self.function, inputs, {names[v]: v for v in outputs if v not in inputs})
+            part = built(extracted(self.function, inputs, {names[v]: v for v in outputs if v not in inputs}))
         except IrcError:
             return None
         given = self.feed | {names[value]: self._array(value) for value in cut}
@@ -53,7 +53,7 @@ class _Case:
     def _array(self, value: Output) -> Array:
         if not self._arrays:
             values = [output for node in self.nodes for output in node.outputs]
-            whole = extracted(self.function, {}, {str(index): v for index, v in enumerate(values)})
+            whole = built(extracted(self.function, {}, {str(index): v for index, v in enumerate(values)}))
             feed = {p.name: self.feed[p.name] for p in whole.parameters if p.name in self.feed}
             self._arrays = dict(zip(values, samples(whole, [feed])[0].expected, strict=True))
         return self._arrays[value]

@@ -19,12 +19,12 @@ from irc.formats.files import check_source, check_target
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_READERS = {".onnx": "onnx.reader", ".xml": "openvino", ".irc": "text"}
+_READERS = {".onnx": "onnx.reader", ".xml": "openvino", ".irc": "text", ".pt2": "pytorch"}
 _WRITERS = {".onnx": "onnx.writer", ".xml": "openvino", ".irc": "text", ".dot": "dot", ".svg": "dot"}
 
 
 def load(path: "str | os.PathLike[str] | bytes | ModelProto", **options: Any) -> Function:
-    """Read a `.onnx`, `.xml` or `.irc` file, or an ONNX model in memory: its bytes or a ModelProto."""
+    """Read a `.onnx`, `.xml`, `.irc` or `.pt2` file, or an ONNX model as bytes or a ModelProto."""
     if isinstance(path, str | os.PathLike):
         return read_file(Path(path), Path(path).suffix, options)
     from irc.formats.onnx import in_memory
@@ -32,6 +32,13 @@ def load(path: "str | os.PathLike[str] | bytes | ModelProto", **options: Any) ->
     wanted = "a file's path, or an ONNX model as bytes or a ModelProto"
     expect(path, in_memory.KINDS, "the argument of load", wanted)
     return in_memory.read(path, **options)
+
+
+def from_torch(program: Any) -> Function:
+    """Convert what `torch.export.export` gave. The Function has its own copy of the weights."""
+    from irc.formats.pytorch import converted
+
+    return converted(program)
 
 
 def read_file(path: Path, suffix: str, options: dict[str, Any]) -> Function:

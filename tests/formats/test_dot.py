@@ -8,6 +8,7 @@ import pytest
 import irc
 from irc import ops
 from irc.formats import dot
+from irc.formats.onnx.writer import to_model
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 
@@ -54,3 +55,29 @@ def test_without_graphviz_the_error_says_so(tmp_path, monkeypatch):
     with pytest.raises(irc.UnsupportedError, match="Graphviz"):
         irc.save(long_chain(1), tmp_path / "f.svg")
     assert long_chain(1)._repr_svg_() is None
+
+
+def test_cut_edges_are_marked_and_operands_are_named():
+    assert dot.to_dot(long_chain(100), around="step50").count('label="…"') == 2
+    a, b = ops.Parameter(irc.f32, [2]), ops.Parameter(irc.f32, [2])
+    drawn = dot.to_dot(irc.Function([ops.Concat([b - a, a * b], 0)], [a, b]))
+    assert all(
+        part in drawn for part in ("n1 -> n2 [label=< <b>a</b>", "n0 -> n2 [label=< <b>b</b>", "<b>1</b>")
+    )
+    assert "n0 -> n3 [label=< f32" in drawn and "…" not in drawn
+
+
+@needs_graphviz
+def test_a_repeated_block_is_drawn_once():
+    x = value = ops.Parameter(irc.f32, [2])
+    for layer in range(20):
+        inner = ops.Sigmoid(ops.Exp(value) * 2)
+        value = value + (ops.Sin(inner) if layer == 9 else ops.Tanh(inner))
+    drawn = texts(dot.to_svg(irc.Function([value], [x])))
+    assert drawn.count("like block 1, 5 nodes") == 18 and drawn.count("Tanh") == drawn.count("Sin") == 1
+
+
+def test_every_written_node_has_a_name_and_given_names_stay():
+    x = ops.Parameter(irc.f32, [2])
+    function = irc.Function([ops.Exp(ops.Relu(ops.Relu(x)), name="Relu")], [x])
+    assert [node.name for node in to_model(function).graph.node] == ["Relu_1", "Relu_2", "Relu"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,12 @@ from irc.core.graph import post_order
 from irc.core.limits import MAX_INFERRED_INPUT
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.registry import find_vendor_op
 from irc.formats.onnx import bodies, origin, ports, types, versions
 from irc.formats.onnx.converters import NEWEST_OPSET, Converter, Items, Whole, find_converter
 from irc.formats.onnx.functions import bound_nodes
 from irc.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, text
+from irc.ops.idioms import built_in
 
 if TYPE_CHECKING:
     from irc.formats.onnx.context import Context
@@ -66,6 +69,11 @@ class Translation:
 
     def _translated(self) -> list[Output]:
         context, node, domain = self.context, self.node, self.node.domain
+        if domain and (kind := find_vendor_op(domain, node.op_type, context.opsets.get(domain, 1))):
+            from irc.formats.onnx.vendors import built
+
+            with suppress(UnsupportedError):  # It is another op of that name.
+                return self._wanted(built(kind, self.inputs, self._attributes))
         if context.functions and (local := context.functions.get((domain, node.op_type, node.overload))):
             body = self._body(local, context.keeps_ops_whole)
             record = self._origin()
@@ -289,7 +297,7 @@ def _is_copied(value: Output) -> bool:
 
 
 def _inside(value: Output, passed: Output) -> Output:
-    return ops.Constant(value.constant).output() if _is_copied(value) else passed
+    return ops.Constant(built_in(value)).output() if _is_copied(value) else passed
 
 
 def _schemas() -> Any:

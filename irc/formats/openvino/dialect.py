@@ -12,10 +12,10 @@ from irc.core.errors import UnsupportedError
 from irc.core.fields import is_internal
 from irc.core.node import Node
 from irc.core.output import Output, Value
-from irc.formats import padding
 from irc.formats.openvino import nf4
 from irc.formats.openvino.constants import is_packed_constant
 from irc.formats.openvino.layers import is_users
+from irc.ops import padding
 
 Rewritten = Node | Sequence[Output] | None
 

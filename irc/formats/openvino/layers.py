@@ -10,7 +10,7 @@ from irc.core.element_type import ElementType
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.fields import is_internal
 from irc.core.node import Node
-from irc.core.registry import find_op, op_versions
+from irc.core.registry import find_op, find_vendor_op, op_versions
 from irc.core.shape import PartialShape
 from irc.formats.openvino.spelling import read_shape, read_type, spell_shape, spell_type
 from irc.ops.opsets import NEWEST_OPSET, first_opset
@@ -50,6 +50,8 @@ def is_users(kind: type[Node]) -> bool:
 
 def layer_class(layer_type: str, label: str) -> type[Node]:
     """The class that a layer's `type` and `version` stand for."""
+    if vendors := find_vendor_op(label, layer_type):
+        return vendors
     name = _OPS.get(layer_type, layer_type)
     kinds = [find_op(name, version) for version in op_versions(name)]
     if label == EXTENSION and kinds and is_users(kinds[-1]):
@@ -68,6 +70,8 @@ def layer_class(layer_type: str, label: str) -> type[Node]:
 def layer_label(kind: type[Node]) -> tuple[str, str]:
     """The `type` and `version` of a class's layers."""
     name = kind.type_info.name
+    if kind.vendor_op:
+        return kind.vendor_op.name, kind.vendor_op.domain
     if is_users(kind):
         return name, EXTENSION
     return _TYPES.get(name, name), f"opset{2 if name == 'LogicalXor' else first_opset(kind)}"

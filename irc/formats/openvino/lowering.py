@@ -9,6 +9,7 @@ from irc.core.function import Function, all_nodes
 from irc.core.legalize import legalize, respelled
 from irc.core.node import Node
 from irc.core.output import Output
+from irc.core.registry import find_op
 from irc.formats.openvino import nf4
 from irc.formats.openvino.dialect import for_openvino, has_layer, lack
 from irc.formats.openvino.naming import tensor_names
@@ -18,10 +19,10 @@ from irc.formats.openvino.versions import oldest
 _STEPS = ((None, "ReadValue"), ("ReadValue", "Assign"))
 
 
-def lowered(original: Function) -> Function:
+def lowered(original: Function, *, standard_ops: bool = False) -> Function:
     function = original.clone()
     _freeze_defaults(function)
-    _lower(function)
+    _lower(function, standard_ops)
     _separate_ports(function)
     _check_variables(function)
     _choose_layers(function)
@@ -42,8 +43,14 @@ def _freeze_defaults(function: Function) -> None:
         )
 
 
-def _lower(function: Function) -> None:
-    for node in legalize(function, has_layer, respell=_respelled, adapt=_adapted):
+def _lower(function: Function, standard_ops: bool) -> None:
+    def accepts(node: Node) -> bool:
+        is_kept = node.vendor_op and not standard_ops and find_op(node.type_info.name) is type(node)
+        return bool(is_kept) or has_layer(node)
+
+    for node in legalize(function, accepts, respell=_respelled, adapt=_adapted):
+        if node.vendor_op:
+            raise UnsupportedError(f"{node!r}: it is no standard op, and has no decomposition")
         if lacking := lack(node):
             reason = f"OpenVINO does not have {lacking}, and irc cannot spell it in other ops here"
             raise UnsupportedError(f"{node!r}: {reason}")
@@ -51,7 +58,7 @@ def _lower(function: Function) -> None:
         if isinstance(node, ops.Loop) and (condition := node.body.parameters[1].output()).uses:
             node.body.substitute([(condition, ops.Constant(True).output())])  # OpenVINO has no such port.
         for body in node.bodies:
-            _lower(body)
+            _lower(body, standard_ops)
     function.settle()
 
 

@@ -19,7 +19,7 @@ from irc.core.node import Node
 from irc.core.output import Output
 from irc.core.relaxation import loosen
 from irc.core.shape import PartialShape
-from irc.formats.building import distrusting
+from irc.formats.building import by_field, distrusting
 from irc.formats.companions import weights_path
 from irc.formats.openvino import constants, spelling
 from irc.formats.openvino.bodies import BODY_READERS, Body
@@ -219,23 +219,12 @@ def _operation(layer: Layer, inputs: list[Output]) -> Node:
     try:
         kind = layer_class(layer.type, label)
         attributes = read_attributes(kind, layer.data.attrib)
-        return as_openvino_means(kind, _by_field(kind, inputs), attributes, layer.name)
+        return as_openvino_means(kind, by_field(kind, inputs), attributes, layer.name)
     except UnsupportedError as error:
         types = [spelling.port_type(port) for port in layer.outputs]
         origin = {"format": KEY, "version": label, "data": dict(layer.data.attrib)}
         kinds, shapes = tuple(kind for kind, _ in types), tuple(shape for _, shape in types)
         return ops.Opaque(inputs, layer.type, kinds, shapes, origin, str(error), name=layer.name)
-
-
-def _by_field(kind: type[Node], inputs: list[Output]) -> list[Any]:
-    ports = list(kind.input_fields.values())
-    for index, port in enumerate(ports):
-        if port.is_list:
-            end = len(inputs) - (len(ports) - index - 1)
-            return [*inputs[:index], inputs[index:end], *inputs[end:]]
-    if len(inputs) > len(ports):
-        raise UnsupportedError(f"more than {len(ports)} inputs are not implemented")
-    return inputs
 
 
 def _noted(node: Node, layer: Layer) -> Node:

@@ -27,8 +27,8 @@ _DECOMPRESSION = ["attribute", {"name": "decompression", "version": "0"}, []]
 
 
 def write(function: Function, path: Path, *, standard_ops: bool = False) -> None:
-    """onnxruntime's ops are spelled out with or without `standard_ops`, since IR has no place for them."""
-    function, weights = lowered(function), WeightsFile()
+    """`standard_ops` spells out users' ops that have a domain. onnxruntime's always are."""
+    function, weights = lowered(function, standard_ops=standard_ops), WeightsFile()
     net = Element("net", name=_NOT_XML.sub("_", function.name), version="11")
     _Graph(function, net, weights, is_body=False).write()
     info = list(function.metadata.get(KEY, {}).get("rt_info", ()))

@@ -2,37 +2,27 @@
 
 import collections
 import functools
-import re
-import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
 
 import irc
+from irc.debug.suite import RANDOM, agrees, numeric_cases
+from irc.debug.suite import as_array as array
 from irc.formats.onnx.converters import NEWEST_OPSET
 from irc.formats.onnx.reader import from_proto
 from tests.formats.onnx.written import run
 
-RANDOM = re.compile(r"bernoulli|training_dropout|random|multinomial")
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 
 
 @functools.cache
 def node_cases():
     """Those whose inputs and outputs are numeric tensors, and whose result is not random."""
-
-    def is_plain(case):
-        ports = (*case.model.graph.input, *case.model.graph.output)
-        return all(port.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for port in ports)
-
-    with warnings.catch_warnings(action="ignore"):
-        cases = [case for case in load_model_tests(kind="node") if not RANDOM.search(case.name)]
-    for case in cases:
-        case.model = case.model or onnx.load(Path(case.model_dir, "model.onnx"))
-    return [c for c in cases if is_plain(c) and c.model.opset_import[0].version <= NEWEST_OPSET]
+    cases = [case for case in numeric_cases() if not RANDOM.search(case.name)]
+    return [case for case in cases if case.model.opset_import[0].version <= NEWEST_OPSET]
 
 
 def a_few_of_each_op():
@@ -41,19 +31,6 @@ def a_few_of_each_op():
         if "_expanded" not in case.name:
             by_op[case.model.graph.node[0].op_type].append(case)
     return [case for cases in by_op.values() for case in cases[:: len(cases) // 4 + 1]]
-
-
-def array(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-
-
-def agrees(got, expected, case):
-    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
-        return False
-    if expected.dtype.kind in "iub":
-        return np.array_equal(got, expected)
-    rtol, atol = (2e-2, 2e-3) if expected.dtype.itemsize <= 2 else (case.rtol, max(case.atol, 1e-5))
-    return np.allclose(got.astype(float), expected.astype(float), rtol, atol, equal_nan=True)
 
 
 def as_given(model, feed):

@@ -16,7 +16,9 @@ from irc.core.element_type import boolean, f32, f64, i64
 from irc.core.errors import ValidationError
 from irc.core.output import Output, Value
 from irc.core.shape import PartialShape
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.registry import Wanted, Whole, converter
+from irc.formats.onnx.types import DATA_TYPES
+from irc.ops.idioms import (
     Made,
     arange,
     cast,
@@ -32,8 +34,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.registry import Wanted, Whole, converter
-from irc.formats.onnx.types import DATA_TYPES
 from irc.ops.nn.attention import repeated_heads
 
 _HEADS, _TOKENS, _DEPTH = 1, 2, 3

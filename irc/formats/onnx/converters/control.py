@@ -12,8 +12,8 @@ from irc.core.function import Function
 from irc.core.output import Output
 from irc.core.shape import PartialShape
 from irc.formats.onnx import bodies
-from irc.formats.onnx.converters.common import Made, fixed, flipped, ints, moved, reshape, size
 from irc.formats.onnx.converters.registry import Ints, Subgraph, Whole, converter
+from irc.ops.idioms import Made, fixed, flipped, ints, moved, reshape, size
 
 Step = Callable[[list[Output], Sequence[Output]], list[Output]]
 """A body, as a function of its own inputs and of what it captures."""

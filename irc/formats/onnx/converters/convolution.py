@@ -10,7 +10,8 @@ from irc import ops
 from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.registry import Ints, Wanted, Whole, converter
+from irc.ops.idioms import (
     Made,
     along,
     arange,
@@ -25,7 +26,6 @@ from irc.formats.onnx.converters.common import (
     reshape,
     sizes,
 )
-from irc.formats.onnx.converters.registry import Ints, Wanted, Whole, converter
 
 _AUTO_PADS = {
     "NOTSET": "explicit",

@@ -11,7 +11,10 @@ from irc.core import element_type as et
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.generators import uniform
+from irc.formats.onnx.converters.registry import Wanted, Whole, converter
+from irc.formats.onnx.types import element_type
+from irc.ops.idioms import (
     Made,
     cast,
     chosen,
@@ -22,9 +25,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.generators import uniform
-from irc.formats.onnx.converters.registry import Wanted, Whole, converter
-from irc.formats.onnx.types import element_type
 
 _UNARY: dict[str, Callable[[Output], Node]] = {
     "Abs": ops.Abs, "Acos": ops.Acos, "Acosh": ops.Acosh, "Asin": ops.Asin, "Asinh": ops.Asinh,

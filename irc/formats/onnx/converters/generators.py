@@ -9,9 +9,9 @@ from irc import ops
 from irc.core.element_type import Array, ElementType, f32, f64
 from irc.core.errors import ValidationError
 from irc.core.output import Output, Value
-from irc.formats.onnx.converters.common import Made, cast, ints, size, type_of, wide
 from irc.formats.onnx.converters.registry import Floats, Ints, Strings, Whole, converter
 from irc.formats.onnx.types import element_type
+from irc.ops.idioms import Made, cast, ints, size, type_of, wide
 
 
 @converter("Constant")

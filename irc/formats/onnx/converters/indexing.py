@@ -5,7 +5,8 @@ from typing import Any
 from irc import ops
 from irc.core.element_type import i64
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.registry import Whole, converter
+from irc.ops.idioms import (
     Made,
     along,
     arange,
@@ -22,7 +23,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.registry import Whole, converter
 
 _REDUCTIONS: dict[str, Any] = {"none": "none", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from irc import ops
 from irc.core.element_type import f32, f64, i64
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, arange, cast, in_wide_floats, like, size, sizes, type_of
 from irc.formats.onnx.converters.control import scanned
 from irc.formats.onnx.converters.registry import Whole, converter
+from irc.ops.idioms import Made, arange, cast, in_wide_floats, like, size, sizes, type_of
 
 
 @converter("Gemm", since=7, in_parts=True)

@@ -3,8 +3,8 @@
 from irc import ops
 from irc.core.element_type import i64
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen, ints, like, reshape, type_of, wide
 from irc.formats.onnx.converters.registry import converter
+from irc.ops.idioms import Made, cast, chosen, ints, like, reshape, type_of, wide
 
 
 @converter("NegativeLogLikelihoodLoss", since=12)

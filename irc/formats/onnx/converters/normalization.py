@@ -7,7 +7,11 @@ from irc import ops
 from irc.core.element_type import f32, f64
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.reductions import hardmax
+from irc.formats.onnx.converters.registry import Ints, Wanted, Whole, converter
+from irc.formats.onnx.converters.shapes import flatten
+from irc.formats.onnx.types import element_type
+from irc.ops.idioms import (
     Made,
     along,
     arange,
@@ -25,10 +29,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.reductions import hardmax
-from irc.formats.onnx.converters.registry import Ints, Wanted, Whole, converter
-from irc.formats.onnx.converters.shapes import flatten
-from irc.formats.onnx.types import element_type
 
 EPSILON = 9.999999747378752e-06
 

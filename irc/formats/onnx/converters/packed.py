@@ -9,9 +9,9 @@ from irc import ops
 from irc.core.element_type import f32, i8, i32
 from irc.core.errors import ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen, sliced
 from irc.formats.onnx.converters.registry import Ints, Whole, converter
 from irc.formats.onnx.types import element_type
+from irc.ops.idioms import Made, cast, chosen, sliced
 
 _BLOCK = 32
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)

@@ -4,10 +4,10 @@ from irc import ops
 from irc.core.element_type import f32, i32
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, along, cast, rank_of, type_of
 from irc.formats.onnx.converters.convolution import conv
 from irc.formats.onnx.converters.registry import Ints, converter
 from irc.formats.onnx.types import element_type
+from irc.ops.idioms import Made, along, cast, rank_of, type_of
 
 
 @converter("QuantizeLinear")

@@ -6,8 +6,8 @@ from typing import Any
 from irc import ops
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, chosen, joined, length_of, like, sizes, sliced
 from irc.formats.onnx.converters.registry import Floats, Strings, converter
+from irc.ops.idioms import Made, chosen, joined, length_of, like, sizes, sliced
 
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
 _ACTIVATIONS: dict[str, Floats] = {

@@ -6,7 +6,9 @@ from typing import Literal
 from irc import ops
 from irc.core.element_type import boolean, f64, i64
 from irc.core.output import Output, Value
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.control import scanned
+from irc.formats.onnx.converters.registry import Ints, Whole, converter
+from irc.ops.idioms import (
     Made,
     along,
     arange,
@@ -27,8 +29,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.control import scanned
-from irc.formats.onnx.converters.registry import Ints, Whole, converter
 
 Reduce = Callable[[Output, Value, bool], Made]
 

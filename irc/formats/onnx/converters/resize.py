@@ -8,8 +8,8 @@ from irc import ops
 from irc.core.element_type import f32
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen, ints
 from irc.formats.onnx.converters.registry import Floats, Ints, Whole, converter
+from irc.ops.idioms import Made, cast, chosen, ints
 
 _MODES: dict[str, Any] = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
 

@@ -6,9 +6,9 @@ from irc.core.element_type import ElementType
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
 from irc.formats.onnx import types
-from irc.formats.onnx.converters.common import Made, fixed, fixed_ints, ints, type_of
 from irc.formats.onnx.converters.registry import Items, converter
 from irc.formats.onnx.protos import TypeProto
+from irc.ops.idioms import Made, fixed, fixed_ints, ints, type_of
 
 _MOST_ITEMS = 1024
 """A longer sequence's items are not tracked, so that a chain of insertions costs linear time."""

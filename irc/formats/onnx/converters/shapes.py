@@ -7,7 +7,8 @@ from irc.core.element_type import i64
 from irc.core.errors import ValidationError
 from irc.core.output import Output, Value
 from irc.core.symint import INT64_MAX
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.registry import Ints, Whole, converter
+from irc.ops.idioms import (
     Made,
     along,
     arange,
@@ -24,7 +25,6 @@ from irc.formats.onnx.converters.common import (
     sizes,
     sliced,
 )
-from irc.formats.onnx.converters.registry import Ints, Whole, converter
 
 _OPEN_ENDS = (2**31 - 1, INT64_MAX)
 

@@ -9,7 +9,9 @@ import numpy as np
 from irc import ops
 from irc.core.element_type import f64, i64
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.registry import Floats, converter
+from irc.formats.onnx.types import element_type
+from irc.ops.idioms import (
     Made,
     along,
     arange,
@@ -22,8 +24,6 @@ from irc.formats.onnx.converters.common import (
     size,
     sizes,
 )
-from irc.formats.onnx.converters.registry import Floats, converter
-from irc.formats.onnx.types import element_type
 
 
 @converter("DFT")

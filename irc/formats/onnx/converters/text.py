@@ -6,9 +6,9 @@ from irc import ops
 from irc.core.element_type import Array, f32, i64, string
 from irc.core.errors import ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen, joined, rank_of, sizes, sliced, type_of
 from irc.formats.onnx.converters.ml.common import listed, rows_of
 from irc.formats.onnx.converters.registry import Floats, Ints, Strings, Whole, converter
+from irc.ops.idioms import Made, cast, chosen, joined, rank_of, sizes, sliced, type_of
 
 _MOST_SKIPS = 1024
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from irc import ops
 from irc.core.errors import ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen, type_of
 from irc.formats.onnx.converters.registry import Whole, converter
+from irc.ops.idioms import Made, cast, chosen, type_of
 
 training = functools.partial(converter, domain="ai.onnx.preview.training")
 

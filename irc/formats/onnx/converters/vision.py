@@ -6,9 +6,9 @@ from irc import ops
 from irc.core.element_type import ElementType
 from irc.core.errors import ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import arange, cast, chosen, length_of, reshape, sizes, type_of, wide
 from irc.formats.onnx.converters.convolution import window
 from irc.formats.onnx.converters.registry import Ints, Whole, converter
+from irc.ops.idioms import arange, cast, chosen, length_of, reshape, sizes, type_of, wide
 
 _SAMPLING: dict[str, Any] = {
     "linear": "bilinear", "bilinear": "bilinear", "cubic": "bicubic", "bicubic": "bicubic",

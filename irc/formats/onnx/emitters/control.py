@@ -7,11 +7,12 @@ from irc.core.body import inlined
 from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError
 from irc.core.node import Node
+from irc.core.registry import find_op, vendor_opset
 from irc.core.symint import INT64_MAX
 from irc.formats.onnx import bodies, origin, versions
 from irc.formats.onnx.protos import NodeProto
 from irc.formats.onnx.writer.builder import Builder, Emitted, emitter
-from irc.formats.onnx.writer.definitions import changed_call
+from irc.formats.onnx.writer.definitions import changed_call, vendor_definition
 from irc.formats.onnx.writer.draft import Operation
 
 
@@ -80,3 +81,17 @@ def restored(g: Builder, node: ops.Call | ops.Opaque) -> Emitted:
         return g.add(changed_call(g, node), count)
     inputs = [g.slot(value) for value in node.values]
     return g.add(Operation(record["op_type"], [*inputs], {}, count, origin=node.origin), count)
+
+
+@emitter(Node)
+def vendor_op(g: Builder, node: Node) -> Emitted:
+    from irc.formats.onnx.vendors import as_proto
+
+    if g.target.standard_ops or find_op(node.type_info.name) is not type(node):
+        return None
+    proto = as_proto(node)
+    record = origin.record(proto, vendor_opset(proto.domain))
+    operation = Operation(proto.op_type, [*map(g.slot, node.inputs)], {}, len(node.outputs), origin=record)
+    if g.target.defines_vendor_ops or (proto.domain, proto.op_type) in g.target.local_functions:
+        operation.definition = vendor_definition(g, node, record["inputs"])
+    return g.add(operation, len(node.outputs))

@@ -9,10 +9,10 @@ from irc.core import element_type as et
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
 from irc.core.symint import INT64_MAX, Dimension
-from irc.formats import padding
 from irc.formats.onnx.emitters.common import rank_of, reshaped
 from irc.formats.onnx.writer.builder import Builder, Emitted, Operand, emitter
 from irc.formats.onnx.writer.draft import Slot
+from irc.ops import padding
 from irc.ops.indexing.spelling import size_of
 from irc.ops.nn.convolution import BackwardConvolution, Filtering, ForwardConvolution
 from irc.ops.nn.pooling import Pooling

@@ -19,14 +19,15 @@ from irc.core.backing import check_unchanged
 from irc.core.body import BodyNode
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.function import LEAST_OPSET, Function, all_nodes
+from irc.core.registry import vendor_opset
 from irc.core.relaxation import declared_axes
 from irc.core.shape import PartialShape
 from irc.formats.companions import Pair, replacing_model
 from irc.formats.onnx import origin, stamp
 from irc.formats.onnx.protos import FunctionProto, GraphProto, ModelProto, NodeProto
 from irc.formats.onnx.versions import DEFAULT_OPSET, OLDEST_OPSET, TYPE_SINCE, least_ir_version
+from irc.formats.onnx.writer import definitions
 from irc.formats.onnx.writer.builder import Builder, Target
-from irc.formats.onnx.writer.definitions import local_functions
 from irc.formats.onnx.writer.draft import Draft
 from irc.formats.onnx.writer.encoding import Encoder
 from irc.formats.onnx.writer.wire import Rope
@@ -46,6 +47,7 @@ def write(
     external_data: bool | None = None,
     standard_ops: bool = False,
     matmul_nbits: bool = False,
+    local_functions: bool = False,
 ) -> None:
     """Write `function`, which stays as it is. The opset is by default the source's, or else 21.
 
@@ -54,12 +56,13 @@ def write(
 
     With `standard_ops`, onnxruntime's ops are spelled out, and the opset is by default at least 21.
     With `matmul_nbits`, products with 4-bit weights in blocks are written as onnxruntime's MatMulNBits.
+    With `local_functions`, users' ops that have a domain come with their decompositions.
     """
     path = Path(path)
     function, target = _prepared(function, opset, standard_ops)
     if matmul_nbits and standard_ops:
         raise IrcError("MatMulNBits is no standard op, so matmul_nbits and standard_ops exclude each other")
-    target = attrs.evolve(target, matmul_nbits=matmul_nbits)
+    target = attrs.evolve(target, matmul_nbits=matmul_nbits, defines_vendor_ops=local_functions)
     _check_nesting(function, target)
     is_external = _info(function).get("external_data", False) if external_data is None else external_data
     location = _data_name(path) if is_external else None
@@ -156,7 +159,7 @@ def _encoded(function: Function, target: Target, location: str | None) -> tuple[
     """The model, and the external data."""
     info, functions = _info(function), _stored_functions(function)
     main = _drafted(function, target)
-    defined = local_functions(functions, main, target.opset)
+    defined = definitions.local_functions(functions, main, target.opset)
     encoder = Encoder(function, main, location)
     model = origin.decode(ModelProto, info.get("rest", ""))
     head = GraphProto(doc_string=info.get("graph_doc_string"))
@@ -193,7 +196,7 @@ def _describe(model: ModelProto, function: Function, target: Target, restored: S
     for_functions = (10 if local.overload else 8 for local in model.functions)
     needed = max([least_ir_version(target.opset), *for_functions])
     stored = info.get("ir_version", needed)
-    model.ir_version = needed if target.is_converted else max(stored, 4)
+    model.ir_version = needed if target.is_converted else max(stored, 4, needed * target.defines_vendor_ops)
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         if field in info:
             setattr(model, field, info.get(field))
@@ -204,6 +207,12 @@ def _describe(model: ModelProto, function: Function, target: Target, restored: S
         }
     for domain in [node.domain for node in restored if node.domain != "ai.onnx"]:
         opsets.setdefault(domain, 1)
+    for domain in sorted({n.vendor_op.domain for n in all_nodes(function) if n.vendor_op} & opsets.keys()):
+        opsets[domain] = max(opsets[domain], vendor_opset(domain))
+    for entry in (
+        entry for local in model.functions for entry in local.opset_import if entry.domain != "ai.onnx"
+    ):
+        opsets.setdefault(entry.domain, entry.version)
     for domain, version in opsets.items():
         model.opset_import.add(domain=domain, version=version)
     properties = dict(info.get("metadata_props", {}))

@@ -43,7 +43,10 @@ _REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Spli
 
 
 def emitter(*kinds: type[Node]) -> Callable[[Emitter], Emitter]:
-    """Register an emitter. Those registered later are tried first, so special cases follow general ones."""
+    """Register an emitter. Those registered later are tried first, so special cases follow general ones.
+
+    That of `Node` itself is for users' ops that have a domain.
+    """
 
     def register(function: Emitter) -> Emitter:
         for kind in kinds:
@@ -67,6 +70,8 @@ class Target:
     standard_ops: bool = False
     """Whether the ops of other domains are spelled out, or else refused."""
     matmul_nbits: bool = False
+    defines_vendor_ops: bool = False
+    """Whether each op with a domain comes with its decomposition, as a local function."""
 
     @property
     def is_converted(self) -> bool:
@@ -295,7 +300,7 @@ class Builder:
 
     @staticmethod
     def _attempts(node: Node) -> Iterator[Callable[..., Any]]:
-        yield from _EMITTERS.get(type(node), ())
+        yield from _EMITTERS.get(Node if node.vendor_op else type(node), ())
         yield lambda _, node: respelled(node)
 
     def _outputs(self, function: Function) -> list[Slot]:

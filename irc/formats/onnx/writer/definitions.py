@@ -7,8 +7,12 @@ share one definition. So that they do, a body's weights are passed to it as inpu
 from collections.abc import Iterable, Iterator, Sequence
 
 from irc import ops
+from irc.core.composite import decomposed
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import UnsupportedError
+from irc.core.function import Function
+from irc.core.node import Node
+from irc.core.registry import vendor_opset
 from irc.formats.onnx import origin
 from irc.formats.onnx.functions import FunctionKey
 from irc.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, subgraphs
@@ -23,11 +27,8 @@ def changed_call(g: Builder, node: ops.Call) -> Operation:
     """A call of the node's body as it is now. Each input keeps its place, and new ones follow."""
     if node.origin["captures"]:
         raise UnsupportedError("a graph among its attributes reads outer values")
-    draft = Builder(node.body.name, g.target).build(node.body, len(node.values))
+    draft = _drafted(g, node.body)
     operations = [operation for graph in draft.graphs() for operation in graph.operations]
-    for operation in operations:
-        if operation.refusal:
-            raise UnsupportedError(operation.refusal)
     read = {slot for operation in operations for slot in operation.inputs} | set(draft.outputs)
     weights = {g.slot(s.array): s for s in draft.initializers if s.array is not None and _is_weight(s.array)}
 
@@ -52,28 +53,66 @@ def changed_call(g: Builder, node: ops.Call) -> Operation:
     return Operation(node.op_type, inputs, {}, len(node.outputs), origin=record, definition=definition)
 
 
+def vendor_definition(g: Builder, node: Node, is_given: Sequence[bool]) -> Definition | None:
+    """The decomposition of a user's op, if it has one. It holds for this node's types and attributes."""
+    ports = [ops.Parameter(value.element_type, value.partial_shape) for value in node.inputs]
+    for port, value in zip(ports, node.inputs, strict=True):
+        port.argument = value.descriptor if value.element_type.is_integral and value.is_small else None
+        port.infer()
+    if (parts := decomposed(node.clone_with_new_inputs(ports))) is None:
+        return None
+    draft = _drafted(g, body := Function(parts, ports, "body"))
+    inputs = iter(draft.inputs)
+    return Definition(body, draft, [[next(inputs)] if flag else [] for flag in is_given], is_overload=True)
+
+
+def _drafted(g: Builder, body: Function) -> Draft:
+    draft = Builder(body.name, g.target).build(body, len(body.parameters))
+    for operation in (operation for graph in draft.graphs() for operation in graph.operations):
+        if operation.refusal:
+            raise UnsupportedError(operation.refusal)
+    return draft
+
+
 def _is_weight(array: Array) -> bool:
     return array.nbytes > SMALL_BYTES or (array.size > 1 and ElementType.of(array.dtype).is_float)
 
 
 def local_functions(stored: Sequence[FunctionProto], main: Draft, opset: int) -> list[FunctionProto]:
-    """What the model must define. Each call of a changed body gets the name of its definition."""
-    calls = list(_restored(main)) if stored else []
+    """What the model must define. Each call of a changed body gets the name of its definition.
+
+    A vendor's op must keep its name, so its definitions differ in their overloads.
+    """
+    calls = list(_restored(main))
     kept = _called(stored, [_call_proto(operation) for operation in calls if not operation.definition])
     sources = {_key(function): function for function in stored}
-    names = Names(function.name for function in kept)
+    names, taken = Names(function.name for function in kept), set(map(_key, kept))
     made: dict[bytes, FunctionProto] = {}
     for operation in calls:
-        if operation.definition and operation.origin:
+        if (definition := operation.definition) and operation.origin:
             call = _call_proto(operation)
-            function = _encoded(
-                operation.definition, sources[call.domain, call.op_type, call.overload], opset
+            source = (
+                _declared(call)
+                if definition.is_overload
+                else sources[call.domain, call.op_type, call.overload]
             )
+            function = _encoded(definition, source, opset)
             content = function.SerializeToString(deterministic=True)
             if content not in made:
-                made[content], function.name = function, names.fresh(function.name)
+                made[content] = function
+                function.name = function.name if definition.is_overload else names.fresh(function.name)
+                while definition.is_overload and _key(function) in taken:
+                    function.overload = str(int(function.overload or 0) + 1)
+                taken.add(_key(function))
             operation.origin["op_type"] = made[content].name
+            if made[content].overload != call.overload:
+                chosen = NodeProto(attribute=call.attribute, overload=made[content].overload)
+                operation.origin["node"] = origin.encode(chosen)
     return [*kept, *made.values()]
+
+
+def _declared(call: NodeProto) -> FunctionProto:
+    return FunctionProto(domain=call.domain, name=call.op_type, attribute=[a.name for a in call.attribute])
 
 
 def _restored(draft: Draft) -> Iterator[Operation]:
@@ -135,6 +174,10 @@ def _encoded(definition: Definition, source: FunctionProto, opset: int) -> Funct
     function.ClearField("opset_import")
     function.opset_import.add(domain="", version=opset)
     function.opset_import.extend(others)
+    for domain in sorted(
+        {node.domain for node in encoder.restored} - {e.domain for e in function.opset_import}
+    ):
+        function.opset_import.add(domain=domain, version=vendor_opset(domain))
     return function
 
 

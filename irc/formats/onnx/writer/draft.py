@@ -82,6 +82,8 @@ class Definition:
     draft: Draft
     formals: list[list[Slot]]
     """For each input of the function, the draft's inputs and initializers that it stands for."""
+    is_overload: bool = False
+    """True for a vendor's op, which has no stored function to start from."""
 
 
 @attrs.define(eq=False)

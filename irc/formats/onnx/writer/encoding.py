@@ -12,7 +12,7 @@ from irc.formats.onnx import origin
 from irc.formats.onnx.protos import AttributeProto, GraphProto, NodeProto, TensorProto
 from irc.formats.onnx.types import DATA_TYPES, type_proto
 from irc.formats.onnx.writer.draft import Draft, Operation, Slot
-from irc.formats.onnx.writer.naming import Names, name_values
+from irc.formats.onnx.writer.naming import name_operations, name_values
 from irc.formats.onnx.writer.shapes import TypeRecorder
 from irc.formats.onnx.writer.weights import SMALL_BYTES, Packed, stored_size
 from irc.formats.onnx.writer.wire import Rope
@@ -43,7 +43,7 @@ class Encoder:
         self.restored: list[NodeProto] = []
         """The nodes that came from their origins."""
         self._function, self._main, self._location = function, main, location
-        self._values, self._nodes = name_values(function, main), Names()
+        self._values, self._node_names = name_values(function, main), name_operations(main)
         self._types = TypeRecorder(function)
         self._shapes_room = _SHAPES_BYTES + _SHAPES_SHARE * weights_size(function, main)
 
@@ -83,7 +83,11 @@ class Encoder:
         """As many as there is room for, and always those that no one could infer again."""
         ports = set(graph.outputs)
         for operation in graph.operations:
-            if self._shapes_room > 0 or isinstance(operation.source, ops.Opaque):
+            if (
+                self._shapes_room > 0
+                or isinstance(source := operation.source, ops.Opaque)
+                or (source is not None and source.vendor_op)
+            ):
                 for slot in operation.outputs:
                     if slot.known is not None and slot not in ports:
                         info = self._types.value_info(slot.name, slot.known)
@@ -98,9 +102,8 @@ class Encoder:
             self.restored.append(node)
         else:
             node = NodeProto(op_type=operation.op_type, input=inputs, output=outputs)
+        node.name = self._node_names[operation]
         if (source := operation.source) is not None:
-            if source.name:
-                node.name = self._nodes.fresh(source.name)
             notes = source.metadata.get(origin.KEY, {})
             if "doc_string" in notes:
                 node.doc_string = notes["doc_string"]

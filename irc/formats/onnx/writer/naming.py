@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from irc.core.errors import IrcError
 from irc.core.function import Function
-from irc.formats.onnx.writer.draft import Draft, Slot
+from irc.formats.onnx.writer.draft import Draft, Operation, Slot
 
 
 class Names:
@@ -41,6 +41,13 @@ def name_values(function: Function, main: Draft) -> Names:
     for slot in slots:
         slot.name = slot.name or names.fresh(slot.hint or ("v" if slot.content is None else "c"))
     return names
+
+
+def name_operations(main: Draft) -> dict[Operation, str]:
+    """Nodes keep their own names where they can. The others are named after their ops."""
+    operations, names = [operation for graph in main.graphs() for operation in graph.operations], Names()
+    own = {operation: operation.name for operation in operations if names.claim(operation.name)}
+    return {op: own.get(op) or names.fresh(op.name or op.op_type) for op in operations}
 
 
 def _slots(graph: Draft) -> list[Slot]:

@@ -9,7 +9,10 @@ from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output, Value
 from irc.formats.onnx.converters.attention import merge_heads, scores, split_heads, window_mask
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.contrib.common import Results, contrib, plus, refuse
+from irc.formats.onnx.converters.contrib.integers import scaled_product
+from irc.formats.onnx.converters.registry import Ints, Wanted
+from irc.ops.idioms import (
     arange,
     cast,
     ints,
@@ -21,9 +24,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.contrib.common import Results, contrib, plus, refuse
-from irc.formats.onnx.converters.contrib.integers import scaled_product
-from irc.formats.onnx.converters.registry import Ints, Wanted
 
 _TOKENS = 2
 _HIDDEN = -10000.0

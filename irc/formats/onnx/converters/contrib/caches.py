@@ -8,7 +8,7 @@ from irc import ops
 from irc.core.element_type import i8, i32, i64, u8
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.ops.idioms import (
     arange,
     cast,
     chosen,

@@ -5,9 +5,9 @@ from typing import Any
 
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, type_of
 from irc.formats.onnx.converters.registry import Whole, converter
 from irc.formats.onnx.versions import CONTRIB_DOMAIN
+from irc.ops.idioms import Made, cast, type_of
 
 contrib = functools.partial(converter, domain=CONTRIB_DOMAIN)
 

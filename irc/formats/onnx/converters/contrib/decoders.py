@@ -14,7 +14,10 @@ from irc.formats.onnx.converters.attention import (
     scores,
     split_heads,
 )
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.contrib.caches import Coding, Places, Window
+from irc.formats.onnx.converters.contrib.common import Results, contrib, refuse
+from irc.formats.onnx.converters.registry import Ints, Wanted
+from irc.ops.idioms import (
     Made,
     arange,
     cast,
@@ -32,9 +35,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.contrib.caches import Coding, Places, Window
-from irc.formats.onnx.converters.contrib.common import Results, contrib, refuse
-from irc.formats.onnx.converters.registry import Ints, Wanted
 
 _HEADS, _TOKENS = 1, 2
 

@@ -8,7 +8,9 @@ from irc import ops
 from irc.core.element_type import i64
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.contrib.common import contrib, plus, refuse
+from irc.formats.onnx.converters.contrib.weights import block_weights
+from irc.ops.idioms import (
     Made,
     arange,
     cast,
@@ -23,8 +25,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.contrib.common import contrib, plus, refuse
-from irc.formats.onnx.converters.contrib.weights import block_weights
 
 _ACTIVATIONS: dict[str, Callable[[Output], Made]] = {
     "gelu": lambda x: ops.Gelu(x, approximation_mode="tanh"),

@@ -6,11 +6,11 @@ from typing import Any
 from irc import ops
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, in_wide_floats, like, moved, scalar, type_of, wide
 from irc.formats.onnx.converters.contrib.common import contrib, plus, refuse, unwrapped
 from irc.formats.onnx.converters.convolution import conv
 from irc.formats.onnx.converters.linear import gemm
 from irc.formats.onnx.converters.registry import Floats, Ints, Whole, find_converter
+from irc.ops.idioms import Made, cast, in_wide_floats, like, moved, scalar, type_of, wide
 
 _ACTIVATIONS = {
     "Clip": ("min", "max"), "Elu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "HardSwish": (),

@@ -11,10 +11,10 @@ from irc.core.element_type import f32
 from irc.core.errors import ValidationError
 from irc.core.output import Output
 from irc.formats.onnx.converters import convolution, recurrent
-from irc.formats.onnx.converters.common import Made, cast, length_of, like, moved, type_of
 from irc.formats.onnx.converters.contrib.common import contrib, plus, unwrapped
 from irc.formats.onnx.converters.quantization import dequantized, quantized_conv
 from irc.formats.onnx.converters.registry import Floats, Ints, Strings, Whole, find_converter
+from irc.ops.idioms import Made, cast, length_of, like, moved, type_of
 
 
 @contrib("QuantizeLinear")

@@ -7,7 +7,10 @@ from irc import ops
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
 from irc.formats.onnx.converters.attention import merge_heads, split_heads
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.contrib.common import Results, contrib, refuse
+from irc.formats.onnx.converters.control import scanned
+from irc.formats.onnx.converters.convolution import conv
+from irc.ops.idioms import (
     cast,
     chosen,
     joined,
@@ -22,9 +25,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.contrib.common import Results, contrib, refuse
-from irc.formats.onnx.converters.control import scanned
-from irc.formats.onnx.converters.convolution import conv
 from irc.ops.nn.attention import repeated_heads
 
 _HEADS, _TOKENS, _DEPTH = 1, 2, 3

@@ -3,7 +3,11 @@
 from irc import ops
 from irc.core.element_type import i32
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.contrib.common import Results, contrib, plus, unwrapped
+from irc.formats.onnx.converters.normalization import EPSILON, rms_normalization
+from irc.formats.onnx.converters.quantization import dequantized
+from irc.formats.onnx.converters.registry import Wanted, converter
+from irc.ops.idioms import (
     Made,
     arange,
     cast,
@@ -19,10 +23,6 @@ from irc.formats.onnx.converters.common import (
     type_of,
     wide,
 )
-from irc.formats.onnx.converters.contrib.common import Results, contrib, plus, unwrapped
-from irc.formats.onnx.converters.normalization import EPSILON, rms_normalization
-from irc.formats.onnx.converters.quantization import dequantized
-from irc.formats.onnx.converters.registry import Wanted, converter
 
 _BERT_EPSILON = 9.999999960041972e-13
 

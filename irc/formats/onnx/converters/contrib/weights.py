@@ -9,7 +9,8 @@ from irc import ops
 from irc.core.element_type import ElementType, i32, i64, u2, u4, u8
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.contrib.common import contrib, plus, refuse
+from irc.ops.idioms import (
     Made,
     arange,
     cast,
@@ -23,7 +24,6 @@ from irc.formats.onnx.converters.common import (
     sliced,
     type_of,
 )
-from irc.formats.onnx.converters.contrib.common import contrib, plus, refuse
 from irc.reference.packing import NF4_VALUES
 
 _CODE_TYPES = {2: u2, 4: u4, 8: u8}

@@ -11,9 +11,9 @@ from irc import ops
 from irc.core.element_type import Array, ElementType, f32, i64
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen, rank_of
 from irc.formats.onnx.converters.registry import converter
 from irc.formats.onnx.versions import ML_DOMAIN
+from irc.ops.idioms import Made, cast, chosen, rank_of
 
 ml = functools.partial(converter, domain=ML_DOMAIN)
 

@@ -10,7 +10,10 @@ from irc.core.element_type import Array, f32, i64, string
 from irc.core.errors import UnsupportedError
 from irc.core.output import Output
 from irc.formats.onnx import types
-from irc.formats.onnx.converters.common import (
+from irc.formats.onnx.converters.ml.common import floats, listed, ml, rows_of
+from irc.formats.onnx.converters.registry import Floats, Ints, Strings
+from irc.formats.onnx.protos import TypeProto
+from irc.ops.idioms import (
     Made,
     cast,
     chosen,
@@ -19,9 +22,6 @@ from irc.formats.onnx.converters.common import (
     sliced,
     type_of,
 )
-from irc.formats.onnx.converters.ml.common import floats, listed, ml, rows_of
-from irc.formats.onnx.converters.registry import Floats, Ints, Strings
-from irc.formats.onnx.protos import TypeProto
 
 
 @ml("Scaler")

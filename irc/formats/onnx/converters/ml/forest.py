@@ -8,7 +8,7 @@ from irc import ops
 from irc.core.element_type import Array
 from irc.core.errors import ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import like, type_of
+from irc.ops.idioms import like, type_of
 from irc.reference.trees import check_forest
 
 AT_MOST, BELOW, AT_LEAST, ABOVE, EQUAL, UNEQUAL, MEMBER = range(7)

@@ -10,7 +10,6 @@ from irc.core.element_type import Array, boolean, f32, i64
 from irc.core.errors import UnsupportedError
 from irc.core.function import Function
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen
 from irc.formats.onnx.converters.ml.common import (
     best_class,
     column,
@@ -22,6 +21,7 @@ from irc.formats.onnx.converters.ml.common import (
     transformed,
 )
 from irc.formats.onnx.converters.registry import Floats, Ints, Strings
+from irc.ops.idioms import Made, cast, chosen
 
 _LEAST_CHANCE, _ROUNDS, _PRECISION = 1e-7, 100, 0.005
 """Those of LIBSVM's coupling."""

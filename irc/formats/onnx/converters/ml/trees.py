@@ -8,7 +8,6 @@ from irc import ops
 from irc.core.element_type import Array, f32, f64
 from irc.core.errors import UnsupportedError, ValidationError
 from irc.core.output import Output
-from irc.formats.onnx.converters.common import Made, cast, chosen, like, type_of
 from irc.formats.onnx.converters.ml import forest
 from irc.formats.onnx.converters.ml.common import (
     TRANSFORMS,
@@ -21,6 +20,7 @@ from irc.formats.onnx.converters.ml.common import (
     transformed,
 )
 from irc.formats.onnx.converters.registry import Floats, Ints, Strings
+from irc.ops.idioms import Made, cast, chosen, like, type_of
 
 _TESTS = {f"BRANCH_{name}": test for test, name in enumerate(("LEQ", "LT", "GTE", "GT", "EQ", "NEQ"))}
 _LEAF = -1

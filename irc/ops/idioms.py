@@ -1,4 +1,4 @@
-"""Small constructions that many converters need."""
+"""Small constructions that the converters of all formats, and the rules for gradients, share."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +17,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Made = Node | Output
 
+IS_BUILT_IN = "_is_built_in"
 _LONGEST_CONSTANT_CHAIN = 64
 
 
@@ -31,8 +32,15 @@ def fixed(value: Output | None) -> Array | None:
             break
         pending += [source.node for source in node.inputs]
         if not pending:
-            return value.constant
+            return built_in(value)
     return None
+
+
+def built_in(value: Output) -> Array | None:
+    """The elements of a constant that will be used through no edge, which a gradient must know of."""
+    if value.element_type.is_float:
+        vars(value.node)[IS_BUILT_IN] = True
+    return value.constant
 
 
 def fixed_ints(value: Output, what: str) -> list[int]:
@@ -161,7 +169,7 @@ def along(vector: Made, axis: int, rank: int) -> Output:
     vector = vector.output()
     if rank == 1:
         return vector
-    if isinstance(vector.node, ops.Constant) and vector.rank == 1:
+    if isinstance(vector.node, ops.Constant) and vector.rank == 1 and not vector.names:
         return ops.Constant(vector.node.value.reshape([-1 if a == axis else 1 for a in range(rank)])).output()
     return ops.Unsqueeze(vector, [other for other in range(rank) if other != axis]).output()
 

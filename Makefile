@@ -6,7 +6,7 @@ PYTHON ?= python3
 export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-torch lint clean
 
 demo: $(VENV)/.installed
 	mkdir -p build
@@ -16,6 +16,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -q -n auto
+
+test-torch: $(VENV)/.installed-test $(VENV)/.installed-torch
+	$(BIN)/python -m pytest -q tests/test_torch.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

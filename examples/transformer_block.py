@@ -1,10 +1,13 @@
 """Builds a transformer block the way exporters write one, with random weights, and saves it.
 
-python examples/transformer_block.py block.onnx
+python examples/transformer_block.py block.onnx [FOLDER]
+
+The folder gets eight feeds to calibrate on.
 """
 
 import math
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -53,5 +56,14 @@ def block() -> irc.Function:
     return irc.Function({"encoded": layer_norm(x + feed_forward(x))}, [tokens], name="block")
 
 
+def save_feeds(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for number in range(8):
+        tokens = np.random.default_rng(number).standard_normal((1, 64, WIDTH), np.float32)
+        np.savez(folder / f"{number}.npz", tokens=tokens)
+
+
 if __name__ == "__main__":
     irc.save(block(), sys.argv[1])
+    if sys.argv[2:]:
+        save_feeds(Path(sys.argv[2]))

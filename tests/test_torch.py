@@ -1,8 +1,10 @@
 """The PyTorch bridge, against eager mode. These tests are skipped without torch."""
 
+import re
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -204,3 +206,11 @@ def test_mutation_views_and_strides_are_as_in_eager_mode():
         y.add_(5)
     assert_same([inputs[0], *results[0]], [inputs[1], *results[1]])
     assert results[0][1].stride() == results[1][1].stride()
+
+
+def test_the_manuals_examples_run(tmp_path):
+    """Their fences say `py`, so that the tests of the other pages need no torch."""
+    page = (Path(__file__).parents[1] / "docs/pytorch.md").read_text("utf-8")
+    code = "\n".join(re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
+    assert len(irc.load(tmp_path / "model.onnx").results) == 1

@@ -61,8 +61,6 @@ def _spatial_rank(data: Output, filters: Output, kernel_shape: Ints) -> int:
 
 def _grouped(filters: Output, group: int) -> Output:
     """The filters with their first axis parted into `group` groups."""
-    if isinstance(filters.node, ops.Constant):
-        return ops.Constant(filters.node.value.reshape(group, -1, *filters.shape[1:])).output()
     if filters.partial_shape.is_static:
         return reshape(filters, [group, filters.shape[0] // group, *filters.shape[1:]])
     return reshape(filters, [group, -1], sizes(filters, 1))

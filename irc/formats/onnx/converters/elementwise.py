@@ -214,7 +214,7 @@ def prelu(x: Output, slope: Output) -> Made:
     if slope.rank == 0 or (slope.rank or 0) > 1 or slope.partial_shape.size == 1 or x.rank in (1, 2):
         return ops.PRelu(x, slope)
     if isinstance(slope.node, ops.Constant) and x.rank is not None:
-        return ops.PRelu(x, slope.node.value[None])
+        return ops.PRelu(x, ops.Unsqueeze(slope, [0]))
     return ops.Select(x < 0, x * slope, x)
 
 

@@ -57,4 +57,4 @@ class Watch:
 
 
 def _digest(tensor: torch.Tensor) -> bytes:
-    return xxhash.xxh3_128_digest(np.ascontiguousarray(as_array(tensor)).reshape(-1).view(np.uint8))
+    return xxhash.xxh3_128_digest(np.ascontiguousarray(as_array(tensor)).reshape(-1).view(np.uint8).data)

@@ -92,8 +92,8 @@ def _for_filters(node: Filtering, wide: Output, narrow: Output) -> Made:
     groups = sizes(filters, 0, 1) if node.is_grouped else ints([1])
     places = sizes(narrow, 0, 1) * product(sizes(narrow, 2))
     order = [1, *range(2, 2 + 2 * count, 2), 0, *range(3, 3 + 2 * count, 2)]
-    patches = ops.Transpose(_windows(node, wide, sizes(narrow, 2)), order)
-    patches = reshape(patches, groups, product(sizes(filters, -count - 1)), places)
+    windows = ops.Transpose(_windows(node, wide, sizes(narrow, 2)), order)
+    patches = reshape(windows, groups, product(sizes(filters, -count - 1)), places)
     rows = reshape(moved(narrow, 1, 0), groups, sizes(filters, -count - 2, -count - 1), places)
     return reshape(ops.MatMul(rows, patches, transpose_b=True), sizes(filters))
 

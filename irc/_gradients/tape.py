@@ -1,6 +1,6 @@
 """Records a copy of a graph, and takes gradients back through it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from irc import ops
 from irc._gradients.movement import through_positions
@@ -74,7 +74,9 @@ class Tape:
         return [totals[source] if source in totals else filled(source, 0) for source in sources]
 
     def _pulled_back(self, node: Node, totals: Mapping[Output, Output]) -> list[tuple[Output, Output]]:
-        rule = find_rule(type(node)) or (through_positions if node.moves else None)
+        rule: Callable[..., Gradients] | None = find_rule(type(node)) or (
+            through_positions if node.moves else None
+        )
         if rule is None:
             raise UnsupportedError(
                 f"{getattr(node, 'op_type', node.type_info.name)} has no rule for its gradient"

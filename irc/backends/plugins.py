@@ -56,7 +56,7 @@ def find_backend(wanted: Any) -> Backend:
     if not isinstance(wanted, str):
         backend = wanted() if isinstance(wanted, type) and issubclass(wanted, Backend) else wanted
         expect(backend, Backend, "a backend", "a name or an irc.Backend")
-        return backend  # type: ignore[no-any-return]
+        return backend
     if wanted in _CLASSES:
         return _CLASSES[wanted]()
     points = entry_points(group=ENTRY_POINTS)

@@ -32,6 +32,11 @@ from irc.passes import Manager, pipeline
 
 _BENCH_SECONDS = 1.5
 _SHOWN = 6
+_REFERENCE = ["interpreter"]
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         help="arrays by input name; without it, inputs are generated",
     )
     add("--output", metavar="FILE.npz", help="save the outputs by name")
-    add("--backend", default="cpu", metavar="NAME,NAME", help="cpu, interpreter, or those of plugins")
+    add("--backend", type=_names, default="cpu", metavar="NAME,NAME", help="cpu, interpreter or a plugin's")
     add("--threads", type=int, metavar="N", help="by default, one for each core")
     add_rounding_flags(add)
     add = parser.add_argument_group("measuring and checking").add_argument
@@ -70,10 +75,10 @@ def _compares(args: argparse.Namespace) -> bool:
 def _check_flags(args: argparse.Namespace) -> None:
     if len(args.input) > 1:
         raise IrcError("give --input once, with all the arrays in one .npz file")
-    is_native = args.threads is not None or rounding_options(args) or _compares(args)
-    if (args.backend != "cpu" and _compares(args)) or ("cpu" not in args.backend.split(",") and is_native):
-        flags = "--threads, --precision, --round-activations, --compare, --tolerance and --reduce"
-        raise IrcError(f"{flags} need --backend cpu")
+    if "cpu" not in args.backend and (args.threads is not None or rounding_options(args)):
+        raise IrcError("--threads, --precision and --round-activations need --backend cpu")
+    if args.backend == _REFERENCE and _compares(args):
+        raise IrcError("--compare, --tolerance and --reduce need --backend cpu, or a plugin's")
     check_side_file("--output", args.output, ".npz", *args.input)
     check_side_file("--reduce", args.reduce, ".irc", args.model)
 
@@ -86,10 +91,11 @@ def _run(args: argparse.Namespace) -> int:
     function = load_model(args.model, args)
 
     def build(model: Function, **options: Any) -> Executable:
-        if plugins and args.backend == "cpu":
+        if plugins and args.backend != _REFERENCE:
             Manager(pipeline(extra=plugins)).run(model := model.clone())
-        chosen = [name.strip() for name in args.backend.split(",")] if "," in args.backend else args.backend
-        return irc.compile(model, chosen, threads=args.threads, **rounding_options(args) | options)
+        options = rounding_options(args) | options if "cpu" in args.backend else {}
+        chosen = args.backend if args.backend[1:] else args.backend[0]
+        return irc.compile(model, chosen, threads=args.threads, **options)
 
     with located(args.model):
         run = build(function)

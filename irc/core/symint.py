@@ -321,7 +321,7 @@ def int32(value: SymInt) -> SymInt:
     """
     low, high = value.min, value.max
     if math.isfinite(low) and as_int32(low) + high - low < 2**31:
-        return value + (as_int32(low) - low)
+        return value + int(as_int32(low) - low)
     if value.expression is not None:
         terms = value.expression.terms.items()
         exact = sum((product(map(_before_int32, atoms)) * factor for atoms, factor in terms), sym(0))

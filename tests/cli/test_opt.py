@@ -56,7 +56,7 @@ def test_text_goes_to_stdout_and_levels_differ(irc_opt, model):
 
 
 def test_passes_and_rules_by_name(irc_opt, model):
-    assert irc_opt(model, "-p", "cse,constant-folding:budget=0").out.count("Reshape") == 4
+    assert irc_opt(model, "-p", "cse,constant-folding:budget=0").out.count("= Reshape") == 4
     assert "ShapeOf" in irc_opt(model, "--disable", "constant_reshape_target,merge_reshapes").out
     listed = irc_opt("--list-passes").out
     assert "constant-folding:budget=2048" in listed and "slice_of_concat" in listed

@@ -45,7 +45,7 @@ def is_assertion(node: fx.Node) -> bool:
 
 
 def op_name(node: fx.Node) -> str:
-    return str(node.target if isinstance(node.target, torch._ops.OpOverload) else node.target.__name__)  # type: ignore[union-attr]
+    return str(node.target if isinstance(node.target, torch._ops.OpOverload) else node.target.__name__)
 
 
 class Translation:

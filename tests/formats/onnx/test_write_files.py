@@ -73,7 +73,7 @@ def test_clashing_names_are_made_unique():
     assert [(n.name, n.output[0]) for n in model.graph.node] == [
         ("same", "x_1"),
         ("same_1", "y_1"),
-        ("", "y"),
+        ("Neg", "y"),
     ]
     with pytest.raises(irc.IrcError, match="same name"):
         to_model(irc.Function({"z": -(z := ops.Parameter(f32, [2], name="z"))}, [z]))

@@ -36,7 +36,7 @@ def model(opset, text):
     ],
 )  # fmt: skip
 def test_a_node_that_its_opset_lacks_is_written_as_it_was(opset, inputs, output, node):
-    before = model(opset, f"({inputs}) => ({output}[] y) {{ y = {node} }}")
+    before = model(opset, f"({inputs}) => ({output}[] y) {{ [only] y = {node} }}")
     function = from_proto(before)
     irc.compile(function, "interpreter")
     irc.optimize(function)
@@ -53,7 +53,7 @@ def test_such_a_node_is_spelled_out_where_that_is_possible():
 
 def test_such_a_node_becomes_standard_in_a_later_opset():
     text = "(float[3] x, int64[2] i, float[2] u) => (float[3] y) "
-    text += '{ y = ScatterElements<axis=0, reduction="max">(x, i, u) }'
+    text += '{ [only] y = ScatterElements<axis=0, reduction="max">(x, i, u) }'
     after = to_model(from_proto(model(17, text)), opset=18)
     assert after.graph.node == model(18, text).graph.node
     with pytest.raises(irc.UnsupportedError, match="opset 16"):

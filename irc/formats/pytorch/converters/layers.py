@@ -86,7 +86,7 @@ def layer_norm(
     x: Output, shape: Sequence[Size], scale: Output | None, bias: Output | None, epsilon: float
 ) -> list[Any]:
     gain, shift = _or_filled(scale, 1, x, vector(shape)), None if bias is None else cast(bias, x.element_type)
-    result = ops.LayerNormalization(x, gain, shift, -len(shape), epsilon)
+    result = ops.LayerNormalization(x, gain, bias=shift, axis=-len(shape), epsilon=epsilon)
     return [result, *_saved(lambda: _moments(x, range(-len(shape), 0), True), epsilon)]
 
 

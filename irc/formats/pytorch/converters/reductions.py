@@ -111,7 +111,7 @@ def _place_of(op: Any, /, x: Output, axis: int | None, keeps: bool) -> Made:
         return reshape(_place_of(op, reshape(x, [-1]), 0, False), [1] * rank_of(x) * keeps)
     if not x.rank:
         return ints(0)
-    x, axis = cast(x, computing_type(x.element_type)), normal_axis(axis, x.rank)
+    x, axis = cast(x, computing_type(x.element_type)), normal_axis(axis, rank_of(x))
     is_hit = ops.Equal(x, op(x, [axis], True)) | ops.NotEqual(x, x)
     places = ops.Select(is_hit, along(arange(size(x, axis)), axis, rank_of(x)), size(x, axis) - 1)
     return ops.ReduceMin(places, [axis], keeps)

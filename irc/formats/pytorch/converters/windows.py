@@ -47,7 +47,7 @@ def convolution(x: Output, filters: Output, bias: Output | None, *rest: Any) -> 
     ]
     if groups != 1:
         filters = reshape(filters, [groups, length_of(filters) // groups], sizes(filters, 1))
-    result = kinds[is_transposed][groups != 1](
+    result: Made = kinds[is_transposed][groups != 1](
         x, filters, **{k: _for_each(v, count) for k, v in named.items()}
     )
     return result if bias is None else result + ops.Unsqueeze(bias, list(range(1, count + 1)))

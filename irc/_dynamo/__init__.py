@@ -37,4 +37,4 @@ def backend(
         return make_boxed_func(graph.forward)
 
     compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, decompositions=decompositions())
-    return compiler(module, examples)  # type: ignore[no-any-return]
+    return compiler(module, examples)

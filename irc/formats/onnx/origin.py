@@ -46,6 +46,9 @@ class ModelInfo(TypedDict, total=False):
     graph_metadata_props: dict[str, str]
     functions: list[str]
     """The local functions, as encoded FunctionProtos."""
+    old_opset: int
+    old_op_types: list[str]
+    """What the file had before it was upgraded, if its opset is older than irc reads."""
     external_data: bool
     rest: str
     """An encoded ModelProto to merge in: training info, device configurations, quantization notes."""

@@ -46,10 +46,15 @@ def from_proto(
 
 def converted(model: ModelProto, tensors: TensorStore, freeze: bool, share_dimensions: bool) -> Function:
     """Names are not shared where that leaves the model valid for no inputs, or only for empty ones."""
-    if ports.opset_versions(model.opset_import).get("", OLDEST_OPSET) < OLDEST_OPSET:
+    opset = ports.opset_versions(model.opset_import).get("", OLDEST_OPSET)
+    if opset < OLDEST_OPSET:
         from irc.formats.onnx.old_opsets import upgraded
 
-        model = upgraded(model, tensors)
+        if (newer := upgraded(model, tensors)) is not model:
+            function = converted(newer, tensors, freeze, share_dimensions)
+            op_types = sorted({text(node.op_type) for node in model.graph.node})
+            function.metadata[origin.KEY] |= {"old_opset": opset, "old_op_types": op_types}
+            return function
     if share_dimensions and ports.repeat_a_name(model.graph.input):
         with suppress(ValidationError):
             function = _function(model, tensors, freeze, share_dimensions=True)

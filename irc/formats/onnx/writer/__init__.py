@@ -70,6 +70,8 @@ def write(
     if model.size > _PROTOBUF_LIMIT and external_data is None:
         model, data = _encoded(function, target, location := _data_name(path))
     _check_size(model)
+    if opset is None and location is None:
+        model = _in_old_opset(model, function, target)
     with replacing_model(
         function, Pair.by_name(path, location) if location and data.size else path
     ) as streams:
@@ -107,7 +109,20 @@ def to_model(function: Function, *, opset: int | None = None, standard_ops: bool
     _check_nesting(function, target)
     model, _ = _encoded(function, target, None)
     _check_size(model)
+    if opset is None:
+        model = _in_old_opset(model, function, target)
     return ModelProto.FromString(b"".join(model.blocks()))
+
+
+def _in_old_opset(model: Rope, function: Function, target: Target) -> Rope:
+    """A model that was upgraded to be read goes back to its own opset where it can."""
+    info = _info(function)
+    if "old_opset" not in info or target.opset != OLDEST_OPSET:
+        return model
+    from irc.formats.onnx.old_opsets import downgraded
+
+    old = downgraded(ModelProto.FromString(b"".join(model.blocks())), info["old_opset"], info["old_op_types"])
+    return model if old is None else Rope(old.SerializeToString(deterministic=True))
 
 
 def _check_nesting(function: Function, target: Target) -> None:

@@ -93,6 +93,16 @@ def test_a_program_keeps_its_names_ranges_and_attention_and_exports(tmp_path):
         lambda _, x: torch.while_loop(lambda v: v.abs().sum() < 99, lambda v: (v * 2,), (x,))[0],
         lambda _, x: x[x > 0].sum() + x[:, [2, 0]].argmax(1).sum() + x.topk(2).values.mean(),
         lambda _, x: x.clone().index_put_((torch.tensor([0, 1, 0]),), x[0], accumulate=True),
+        lambda _, x: x.repeat_interleave((x[:, 0] > 0) + 1, 0).masked_select(
+            torch.tensor([True, False, True])
+        ),
+        lambda _, x: torch.bucketize(x, torch.tensor([-1.0, 0.5])) + x.fmax(x.log()).round(decimals=1),
+        lambda _, x: nn.functional.embedding_bag(
+            torch.tensor([1, 0, 1]), x, torch.tensor([0, 0, 2]), mode="mean"
+        ),
+        lambda _, x: nn.functional.interpolate(
+            x.repeat(3, 3)[None, None], (4, 4), mode="bicubic", antialias=True
+        ),
         lambda _, x: x.bfloat16().mul(0.1).float().masked_fill(x > 1, -1) + torch.arange(x.shape[0])[:, None],
     ],
 )
@@ -214,3 +224,17 @@ def test_the_manuals_examples_run(tmp_path):
     code = "\n".join(re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
     assert len(irc.load(tmp_path / "model.onnx").results) == 1
+
+
+@pytest.mark.filterwarnings("ignore:irc leaves")
+def test_an_embedding_bag_trains_and_exports(tmp_path):
+    net, feed = nn.EmbeddingBag(5, 3), (torch.tensor([4, 0, 2]), torch.tensor([0, 0, 2]))
+    slopes = [
+        torch.autograd.grad(run(*feed).square().sum(), net.weight)
+        for run in (net, torch.compile(net, backend="irc"))
+    ]
+    assert_same(*slopes)
+    irc.save(irc.from_torch(torch.export.export(net, feed)), tmp_path / "m.onnx")
+    arrays = {"input": feed[0].numpy(), "offsets": feed[1].numpy()}
+    [got] = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, arrays)
+    assert_same(torch.from_numpy(got), net(*feed))

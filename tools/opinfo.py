@@ -7,6 +7,7 @@ tensors. The exit status is 1 if any is wrong.
 """
 
 import argparse
+import contextlib
 import logging
 import re
 import sys
@@ -46,7 +47,8 @@ class Sample(torch.nn.Module):
 def verdict(module, backend):
     try:
         expected = module(*module.inputs)
-        program = torch.export.export(module, module.inputs)
+        with contextlib.redirect_stderr(None):  # torch prints the graph of an export that fails.
+            program = torch.export.export(module, module.inputs)
         again = program.module()(*module.inputs)
         torch.testing.assert_close(again, expected, equal_nan=True)
         if not all(isinstance(item, torch.Tensor) and not item.is_complex() for item in expected):

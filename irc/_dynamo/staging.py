@@ -58,7 +58,8 @@ def _left_to_torch(graph: fx.Graph) -> list[fx.Node]:
             source in trial.values for source in node.all_input_nodes
         )
         is_possible &= not (_is_item(node) and node.all_input_nodes[0] in found)
-        if not (is_possible and _converts(trial, node)):
+        items = filter(_is_item, node.users)  # An op runs in irc only if all its wanted results do.
+        if not (is_possible and _converts(trial, node) and all(_converts(trial, n) for n in items)):
             trial.values.pop(node, None)
             trial.stand_in(node)
             found[node] = None

@@ -50,8 +50,12 @@ def converted(program: torch.export.ExportedProgram) -> Function:
 
 class _Reader:
     def __init__(self, program: torch.export.ExportedProgram, *, copies: bool) -> None:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            self._program = program.run_decompositions(dict(decompositions()))
+        try:
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                self._program = program.run_decompositions(dict(decompositions()))
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            raise UnsupportedError(f"torch cannot bring the program down to Core ATen: {cause}") from error
         self._signature, self._copies = self._program.graph_signature, copies
         self._translation = Translation({})
         self._parameters: list[ops.Parameter] = []
@@ -85,6 +89,10 @@ class _Reader:
     def _input(self, node: fx.Node, spec: Any) -> Any:
         if spec.kind in _WEIGHTS:
             return self._weight(spec.target, node)
+        if spec.kind is InputKind.TOKEN:
+            raise UnsupportedError(
+                "an op has side effects, as those of torch.linalg that check their result do"
+            )
         if spec.kind is not InputKind.USER_INPUT:
             raise UnsupportedError(f"irc has no inputs of the kind {spec.kind.name}")
         if not isinstance(example := example_of(node), torch.Tensor | torch.SymInt):

@@ -26,12 +26,18 @@ _ASSERTIONS = (
     "sym_constrain_range",
     "sym_constrain_range_for_size",
 )
+_ALSO_DECOMPOSED = (
+    "_batch_norm_with_update_functional", "_native_batch_norm_legit_functional", "addmv", "dist",
+    "narrow_copy", "permute_copy", "unbind_copy", "view_copy",
+)  # fmt: skip
+"""torch has ways for these too, which it does not take by default."""
 
 
 @cache
 def decompositions() -> dict[Any, Any]:
     """torch's own ways down to Core ATen, for the ops that have no converter."""
     table = torch.export.default_decompositions().materialize()
+    table |= torch._decomp.get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
     return {target: way for target, way in table.items() if find_converter(target) is None}
 
 

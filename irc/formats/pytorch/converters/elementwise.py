@@ -55,7 +55,12 @@ def _atan2(y: Output, x: Output) -> Made:
     return ops.Select((y < 0) | (1 / y < 0), -angle, angle)
 
 
+def _unless_nan(choose: _Step, /, a: Output, b: Output) -> Made:
+    return ops.Select(ops.NotEqual(a, a), b, ops.Select(ops.NotEqual(b, b), a, choose(a, b)))
+
+
 _PROMOTING: dict[str, _Step] = {
+    "fmax": partial(_unless_nan, ops.Maximum), "fmin": partial(_unless_nan, ops.Minimum),
     "abs": ops.Abs, "acos": ops.Acos, "acosh": ops.Acosh, "asin": ops.Asin, "asinh": ops.Asinh,
     "atan": ops.Atan, "atan2": _atan2, "atanh": ops.Atanh, "ceil": ops.Ceiling, "cos": ops.Cos,
     "cosh": ops.Cosh, "erf": ops.Erf, "exp": ops.Exp, "exp2": lambda x: 2**x, "expm1": _expm1,
@@ -120,6 +125,12 @@ def divide(a: Operand, b: Operand, *, rounding_mode: str | None = None, kind: El
     if rounding_mode == "floor":  # Floor(a / b) is too large where the division rounds up to an integer.
         return ops.Select(ops.Equal(b, 0), a / b, ops.Round((a - a % b) / b))
     return a / b if rounding_mode is None else _truncated(a / b)
+
+
+@converter("round.decimals")
+def round_to(x: Output, *, decimals: int, kind: ElementType) -> Made:
+    x, unit = number(x, kind), 10.0 ** abs(decimals)
+    return ops.Round(x / unit) * unit if decimals < 0 else ops.Round(x * unit) / unit
 
 
 @converter("isnan")

@@ -6,13 +6,17 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import torch
 
 from irc import ops
 from irc.core.element_type import boolean, i64
+from irc.core.errors import UnsupportedError
 from irc.core.output import Output
-from irc.formats.pytorch.converters.registry import Operand, Size, converter, number
+from irc.formats.pytorch.converters.registry import Operand, Size, Traced, converter, number
+from irc.formats.pytorch.tensors import element_type
 from irc.ops.idioms import (
     Made,
+    along,
     arange,
     cast,
     chosen,
@@ -29,6 +33,7 @@ _REDUCTIONS: dict[str, Any] = {
     "sum": "sum", "add": "sum", "prod": "prod", "multiply": "prod", "mean": "mean",
     "amax": "max", "amin": "min",
 }  # fmt: skip
+_BAG_MODES: dict[int, Any] = {0: "sum", 1: "mean"}
 
 
 def _at_least_vector(x: Output) -> Output:
@@ -48,6 +53,20 @@ def index_select(x: Output, axis: int, indices: Output) -> Made:
 @converter("embedding")
 def embedding(table: Output, indices: Output, *_for_training: Any) -> Made:
     return ops.Gather(table, indices, 0)
+
+
+@converter("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(table: Output, indices: Output, offsets: Output, *rest: Any) -> list[Any]:
+    _scales_gradients, mode, _is_sparse, weights, has_end, padding = rest
+    if padding >= 0:
+        raise UnsupportedError("padding_idx is not supported")
+
+    def for_backward() -> Made:
+        raise UnsupportedError("its results for a backward pass are not supported")
+
+    starts, reduction = sliced(offsets, 0, -1) if has_end else offsets, chosen("mode", mode, _BAG_MODES)
+    bags = ops.EmbeddingBagOffsets(table, indices, starts, weights=weights, reduction=reduction)
+    return [bags, *[for_backward] * 3]
 
 
 @converter("gather")
@@ -85,6 +104,23 @@ def scatter_reduce(
 ) -> Made:
     reduction = chosen("reduce", reduce, _REDUCTIONS)
     return _scattered(x, axis, indices, source, reduction=reduction, use_init_val=include_self)
+
+
+@converter("index_reduce")
+def index_reduce(
+    x: Output, axis: int, indices: Output, source: Output, reduce: str, *, include_self: bool = True
+) -> Made:
+    source = _at_least_vector(source)
+    lined_up = along(reshape(indices, [-1]), axis % rank_of(source), rank_of(source))
+    places = ops.Broadcast(lined_up, sizes(source)).output()
+    return scatter_reduce(x, axis, places, source, reduce, include_self=include_self)
+
+
+@converter("masked_select")
+def masked_select(x: Output, mask: Output) -> Made:
+    shape = sizes(ops.Select(mask, x, x))
+    items, flags = (reshape(ops.Broadcast(value, shape), [-1]) for value in (x, mask))
+    return ops.Gather(items, ops.NonZero(flags)[0], 0)
 
 
 @converter("nonzero")
@@ -182,3 +218,19 @@ def search_sorted(
     rows: Output, values: Output, *, right: bool = False, out_int32: bool = False, side: str | None = None
 ) -> Made:
     return ops.SearchSorted(rows, values, right or side == "right")
+
+
+@converter("bucketize.Tensor")
+def bucketize(
+    x: Output, ends: Output, *, right: bool = False, out_int32: bool = False, traced: Traced
+) -> Made:
+    kind = element_type(torch.result_type(*traced.arguments))
+    return ops.Bucketize(cast(x, kind), cast(ends, kind), with_right_bound=not right)
+
+
+@converter("repeat_interleave.Tensor")
+def repeated_places(counts: Output, *, output_size: Size | None = None) -> Made:
+    """Each place of `counts`, as often as it says."""
+    counts = cast(counts, i64)
+    total = ops.ReduceSum(counts, [0]) if output_size is None else number(output_size, i64)
+    return ops.Bucketize(arange(total), ops.CumSum(counts, 0), with_right_bound=False)

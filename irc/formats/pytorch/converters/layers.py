@@ -25,6 +25,7 @@ from irc.ops.idioms import (
     cast,
     ints,
     like,
+    moved,
     rank_of,
     reshape,
     scalar,
@@ -47,6 +48,24 @@ def multiply_and_add(
     """A `beta` of 0 hides even a NaN."""
     result = scaled(a @ b, alpha, kind)
     return result if beta == 0 else result + scaled(bias, beta, kind)
+
+
+@converter("addbmm.default")
+def sum_of_products(
+    bias: Output, a: Output, b: Output, *, beta: Operand = 1, alpha: Operand = 1, kind: ElementType
+) -> Made:
+    inner = vector([size(a, 0) * size(a, 2)])
+    rows, columns = reshape(moved(a, 0, 1), sizes(a, 1, 2), inner), reshape(b, inner, sizes(b, 2))
+    return multiply_and_add(bias, rows, columns, beta=beta, alpha=alpha, kind=kind)
+
+
+@converter("bilinear")
+def bilinear(a: Output, b: Output, weights: Output, bias: Output | None) -> Made:
+    count, height, width = (size(weights, axis) for axis in range(3))
+    halves = a @ reshape(moved(weights, 1, 0), vector([height, count * width]))
+    terms = reshape(halves, sizes(a, 0, -1), vector([count, width])) * ops.Unsqueeze(b, [-2])
+    result = ops.ReduceSum(terms, [-1])
+    return result if bias is None else result + bias
 
 
 @converter("linear")

@@ -124,6 +124,14 @@ def _blended(mode: str, /, x: Output, shape: Sequence[Size] | None, aligns: bool
     )
 
 
+def _antialiased(mode: str, /, x: Output, shape: Sequence[Size], aligns: bool, *scales: Any) -> Made:
+    if aligns or any(scales):
+        raise UnsupportedError("antialias is supported only with a size, and without align_corners")
+    return _resized(x, shape, None, mode=mode, cube_coeff=-0.5)
+
+
+converter("_upsample_bilinear2d_aa.default")(partial(_antialiased, "bilinear_pillow"))
+converter("_upsample_bicubic2d_aa.default")(partial(_antialiased, "bicubic_pillow"))
 converter(*(f"upsample_nearest{n}d" for n in (1, 2, 3)))(partial(_nearest, "asymmetric"))
 converter("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")(
     partial(_blended, "linear_onnx")

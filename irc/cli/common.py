@@ -172,3 +172,8 @@ def _storable(array: Array) -> Array:
         return array.astype(str)
     is_float = ElementType.of(array.dtype).is_float
     return array if array.dtype.isbuiltin == 1 else array.astype(np.float32 if is_float else np.int8)
+
+
+def listed(names: str) -> list[str]:
+    """The items of NAME,NAME."""
+    return [name.strip() for name in names.split(",") if name.strip()]

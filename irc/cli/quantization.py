@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import irc
-from irc.cli.common import amount, check_side_file, load_feed
+from irc.cli.common import amount, check_side_file, listed, load_feed
 from irc.cli.console import note
 from irc.core.element_type import Array
 from irc.core.errors import IrcError
@@ -67,7 +67,7 @@ def quantized(function: Function, args: argparse.Namespace) -> Function:
         args.quantize,
         calibration=_Folder(args.calibrate) if args.calibrate else (),
         max_error=args.max_error,
-        keep=[name.strip() for names in args.keep or () for name in names.split(",") if name.strip()],
+        keep=listed(",".join(args.keep or ())),
         narrow_ports=bool(args.narrow_ports),
         block_size=args.block_size,
         level=0,

@@ -16,6 +16,7 @@ from irc.cli.common import (
     add_rounding_flags,
     amount,
     check_side_file,
+    listed,
     load_feed,
     load_model,
     new_parser,
@@ -35,10 +36,6 @@ _SHOWN = 6
 _REFERENCE = ["interpreter"]
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("irc-run", __doc__)
     parser.add_argument("model", help="a .onnx, .xml, .irc or .pt2 file")
@@ -51,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         help="arrays by input name; without it, inputs are generated",
     )
     add("--output", metavar="FILE.npz", help="save the outputs by name")
-    add("--backend", type=_names, default="cpu", metavar="NAME,NAME", help="cpu, interpreter or a plugin's")
+    add("--backend", type=listed, default="cpu", metavar="NAME,NAME", help="cpu, interpreter or a plugin's")
     add("--threads", type=int, metavar="N", help="by default, one for each core")
     add_rounding_flags(add)
     add = parser.add_argument_group("measuring and checking").add_argument
@@ -94,7 +91,7 @@ def _run(args: argparse.Namespace) -> int:
         if plugins and args.backend != _REFERENCE:
             Manager(pipeline(extra=plugins)).run(model := model.clone())
         options = rounding_options(args) | options if "cpu" in args.backend else {}
-        chosen = args.backend if args.backend[1:] else args.backend[0]
+        chosen = args.backend[0] if len(args.backend) == 1 else args.backend
         return irc.compile(model, chosen, threads=args.threads, **options)
 
     with located(args.model):

@@ -30,7 +30,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(run, "_BENCH_SECONDS", 0)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for line in "".join(blocks(page, "sh")).splitlines():
+    for line in filter(None, "".join(blocks(page, "sh")).splitlines()):
         program, *arguments = shlex.split(line, comments=True)
         if program in COMMANDS:
             assert COMMANDS[program].main(arguments) == 0, line

@@ -105,8 +105,9 @@ class WinogradConvolution:
         both_axes = np.kron(*[axis.filter for axis in self._transforms])
 
         def transformed(columns: slice) -> Array:
-            filters = np.ascontiguousarray(weights[columns].transpose(2, 3, 1, 0), np.float64)
-            return np.tensordot(both_axes, filters.reshape(self.window.taps, *filters.shape[2:]), 1)
+            """A small product for each channel. A large one wakes BLAS's threads, which slow LLVM's."""
+            filters = np.ascontiguousarray(weights[columns].transpose(1, 2, 3, 0), np.float64)
+            return (both_axes @ filters.reshape(self.channels, self.window.taps, -1)).transpose(1, 0, 2)
 
         self._panels.pack_lazily(out, 0, transformed, [bias])
 

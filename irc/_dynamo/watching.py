@@ -47,9 +47,8 @@ class Watch:
             if storage.resizable() and not storage.is_shared():  # Else someone holds a pointer to it.
                 count = _MARKINGS.setdefault(storage, [0])
                 if not _is_marked(tensor):
-                    torch._lazy_clone(
-                        tensor.detach()
-                    )  # The clone dies at once, so no write will copy anything.
+                    # The clone dies at once, so no write will copy anything.
+                    torch._lazy_clone(tensor.detach())
                     count[0] += 1
                 self._marked.append((place, count, count[0]))
             elif not (tensor.is_contiguous() and self._pages.add(self._addresses[place], tensor.nbytes)):

@@ -65,13 +65,9 @@ def gradient(
 
 
 def _label(item: Named) -> str:
-    return (
-        item
-        if isinstance(item, str)
-        else item.label
-        if isinstance(item, Output)
-        else item.name or item.output().label
-    )
+    if isinstance(item, Node):
+        return item.name or item.output().label
+    return item if isinstance(item, str) else item.label
 
 
 def _float_value(function: Function, item: Named) -> Output:

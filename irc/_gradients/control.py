@@ -11,12 +11,8 @@ from irc.core.element_type import boolean, i64
 from irc.core.errors import UnsupportedError
 from irc.core.function import Function
 from irc.core.output import Output
-from irc.ops.idioms import Made, cast, flipped, moved, reshape, size, sizes
+from irc.ops.idioms import Made, cast, flipped, moved, ports_like, reshape, size, sizes
 from irc.ops.nn.recurrent import AllSteps
-
-
-def _ports(values: Sequence[Output]) -> list[ops.Parameter]:
-    return [ops.Parameter(value.element_type, value.partial_shape) for value in values]
 
 
 def _pulled_back(
@@ -46,7 +42,7 @@ def branch(node: ops.If, *gradients: Output | None, is_active: list[bool]) -> Gr
     values, count = [*node.values, *(g for g in gradients if g is not None)], len(node.values)
 
     def backward(body: Function) -> Function:
-        ports = _ports(values)
+        ports = ports_like(values)
         inside = [port.output() for port in ports]
         given = _spread(inside[count:], [g is not None for g in gradients])
         return Function(_pulled_back(body, inside[:count], is_active[1:], given), ports, body.name)
@@ -62,7 +58,7 @@ def _history(node: ops.Loop) -> list[Output]:
 
     They must keep their shapes.
     """
-    ports = _ports([parameter.output() for parameter in node.body.parameters])
+    ports = ports_like([parameter.output() for parameter in node.body.parameters])
     inside = [port.output() for port in ports]
     kept = inlined(node.body, inside)[: 1 + node.carried]
     body = Function([*kept, inside[0], *inside[2 : 2 + node.carried]], ports, node.body.name)
@@ -83,17 +79,15 @@ def loop(node: ops.Loop, *gradients: Output | None, is_active: list[bool]) -> Gr
 
     groups = [sums, [steps], states, fixed, scans]
     values = [value for group in groups for value in group]
-    ports = [ops.Parameter(i64, []), ops.Parameter(boolean, []), *_ports(values)]
+    ports = [ops.Parameter(i64, []), ops.Parameter(boolean, []), *ports_like(values)]
     rest = (port.output() for port in ports[2:])
     sums_in, [steps_in], states_in, fixed_in, scans_in = ([next(rest) for _ in group] for group in groups)
     step = size(steps_in, 0) - 1 - ports[0]
     arguments = [step, ports[1].output(), *(state[step] for state in states_in), *fixed_in]
     given = [None, *_spread(sums_in, is_state_float)]
     given += _spread([scan[step] for scan in scans_in], [g is not None for g in gradients[count:]])
-    found, floats = (
-        _pulled_back(node.body, arguments, [False, False, *is_watched], given),
-        sum(is_state_float),
-    )
+    found = _pulled_back(node.body, arguments, [False, False, *is_watched], given)
+    floats = sum(is_state_float)
     later = [*found[:floats], *(a + b for a, b in zip(sums_in[floats:], found[floats:], strict=True))]
     later = [reshape(new, sizes(old)) for new, old in zip(later, sums_in, strict=True)]
     backward = ops.Loop(size(steps, 0), True, values, Function([ports[1], *later], ports, "body"), len(sums))
@@ -109,17 +103,15 @@ def as_loops(node: AllSteps) -> list[Made]:
 def _one_direction(node: AllSteps, index: int) -> list[Made]:
     """Every hidden state, and the last states. A row's states stand still past its length."""
     names = [name for name in "wrbp" if getattr(node, name, None) is not None]
-    lengths, count = (
-        ops.Unsqueeze(cast(node.operand("sequence_lengths"), i64), [1]).output(),
-        len(node.states),
-    )
+    lengths = ops.Unsqueeze(cast(node.operand("sequence_lengths"), i64), [1]).output()
+    count = len(node.states)
     values = [
         *(state[:, index] for state in node.states),
         node.x,
         lengths,
         *(node.operand(n)[index] for n in names),
     ]
-    ports = [ops.Parameter(i64, []), ops.Parameter(boolean, []), *_ports(values)]
+    ports = [ops.Parameter(i64, []), ops.Parameter(boolean, []), *ports_like(values)]
     inside = [port.output() for port in ports[2:]]
     states, (x, limits, *weights) = inside[:count], inside[count:]
     time = size(x, 1) - 1 - ports[0] if node.backward[index] else ports[0].output()

@@ -121,10 +121,8 @@ def convolution(node: ForwardConvolution, g: Output) -> Gradients:
 
 @rule(ops.ConvolutionBackpropData, ops.GroupConvolutionBackpropData)
 def transposed_convolution(node: BackwardConvolution, g: Output) -> Gradients:
-    kind, framed = (
-        ops.GroupConvolution if node.is_grouped else ops.Convolution,
-        _framed(node, g, sizes(node.data, 2)),
-    )
+    kind = ops.GroupConvolution if node.is_grouped else ops.Convolution
+    framed = _framed(node, g, sizes(node.data, 2))
     for_data = kind(framed, node.filters, strides=node.strides, dilations=node.dilations)
     return [for_data, lambda: _for_filters(node, g, node.data)]
 

@@ -7,9 +7,8 @@ from irc.core.output import Output
 from irc.ops.idioms import (
     Made,
     cast,
+    count_along,
     ints,
-    product,
-    scalar,
     sizes,
     wide,
 )
@@ -38,7 +37,7 @@ def total(node: Reduction, g: Made) -> Gradients:
 
 @rule(ops.ReduceMean)
 def mean(node: Reduction, g: Output) -> Gradients:
-    count = scalar(product(ops.Gather(sizes(node.data), ints(_axes(node)), 0)))
+    count = count_along(node.data, _axes(node))
     return total(node, cast(wide(g) / cast(count, wide(g).element_type), g.element_type))
 
 

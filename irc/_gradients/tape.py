@@ -9,8 +9,9 @@ from irc.core.composite import listed_outputs
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.graph import post_order
 from irc.core.legalize import respelled
-from irc.core.node import Node
+from irc.core.node import Node, op_name_of
 from irc.core.output import Output
+from irc.core.surgery import twin_reading
 
 
 class Tape:
@@ -39,10 +40,7 @@ class Tape:
         """Add the twin of each output to `twins`. An input that has none there is read as it is."""
         for node in nodes:
             if node.outputs and node.outputs[0] not in twins:
-                twin = node.shallow_copy()
-                twin.inputs = [twins.get(value, value) for value in node.inputs]
-                twin.own_sizes, twin.control_inputs = None, ()
-                twin.infer()
+                twin = twin_reading(node, [twins.get(value, value) for value in node.inputs])
                 twins.update(zip(node.outputs, self._recorded(twin), strict=True))
             twins.update({value: self.watch(twins[value]) for value in node.outputs if value in watched})
 
@@ -78,9 +76,7 @@ class Tape:
             through_positions if node.moves else None
         )
         if rule is None:
-            raise UnsupportedError(
-                f"{getattr(node, 'op_type', node.type_info.name)} has no rule for its gradient"
-            )
+            raise UnsupportedError(f"{op_name_of(node)} has no rule for its gradient")
         given = [
             totals[v] if v in totals else filled(v, 0) if v.element_type.is_float else None
             for v in node.outputs

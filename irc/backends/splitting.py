@@ -12,10 +12,10 @@ from irc.core.evaluator import evaluate_outputs
 from irc.core.function import Function
 from irc.core.graph import post_order
 from irc.core.legalize import legalize
-from irc.core.node import Node
+from irc.core.node import Node, op_name_of
 from irc.core.output import Output
 from irc.core.registry import find_op
-from irc.core.surgery import copied, standing_for, variables_in
+from irc.core.surgery import copied, standing_for, twin_reading, variables_in
 
 _TERMINALS = (ops.Parameter, ops.Constant, ops.Result)
 
@@ -57,7 +57,7 @@ class Split:
     def __str__(self) -> str:
         lines = []
         for number, part in enumerate(self.parts):
-            kinds = dict.fromkeys(getattr(node, "op_type", "") or node.type_info.name for node in part.nodes)
+            kinds = dict.fromkeys(map(op_name_of, part.nodes))
             lines.append(
                 f"part {number} on {name_of(part.backend)}: {len(part.nodes)} nodes ({', '.join(kinds)})"
             )
@@ -85,7 +85,7 @@ class Split:
         return False
 
     def _refuse(self, nodes: Sequence[Node]) -> None:
-        first = {getattr(node, "op_type", "") or node.type_info.name: node for node in reversed(nodes)}
+        first = {op_name_of(node): node for node in reversed(nodes)}
         if first:
             rows = "".join(
                 f"\n  {kind}, first at {node!r}" + f", whose device is {node.device}" * bool(node.device)
@@ -109,10 +109,8 @@ class Split:
         outputs = [v for node in nodes for v in node.outputs if any(use.node not in inside for use in v.uses)]
         for node in nodes:
             node.device = name_of(backend)
-            twin = node.shallow_copy()
-            twin.inputs, twin.own_sizes = [given[value] for value in node.inputs], None
-            twin.control_inputs = tuple(given[n.outputs[0]].node for n in node.control_inputs if n in inside)
-            twin.infer()
+            controls = [given[n.outputs[0]].node for n in node.control_inputs if n in inside]
+            twin = twin_reading(node, [given[value] for value in node.inputs], controls)
             given.update(zip(node.outputs, twin.outputs, strict=True))
         results = {self._label(value): given[value] for value in outputs}
         function = Function(results, list(ports.values()), f"{self.function.name}_{len(self.parts)}")

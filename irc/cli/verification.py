@@ -15,6 +15,7 @@ from irc.cli.common import load_feed
 from irc.cli.console import note
 from irc.core.errors import IrcError
 from irc.core.function import Function
+from irc.core.node import op_name_of
 from irc.debug.inputs import Feed
 from irc.debug.reduce import reduce
 from irc.debug.stand_ins import lacks_kernel
@@ -102,7 +103,7 @@ def verify(
 
 def _note_gaps(original: Function, undecided: set[str], noisy: set[str]) -> None:
     """Say what was not verified."""
-    missing = {getattr(n, "op_type", n.type_info.name): None for n in all_nodes(original) if lacks_kernel(n)}
+    missing = {op_name_of(n): None for n in all_nodes(original) if lacks_kernel(n)}
     if missing:
         note(f"  irc cannot run {', '.join(missing)}: the inputs were compared, and the results made up")
     if undecided:

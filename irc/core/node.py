@@ -457,5 +457,10 @@ class Node(Declared, NodeState):
         return _node_of, (self.function, self.function.ordered_ops().index(self))
 
 
+def op_name_of(node: Node) -> str:
+    """What users know its op as. A Call or an Opaque node stands for an op of its file."""
+    return getattr(node, "op_type", "") or node.type_info.name
+
+
 def _node_of(function: Function, position: int) -> Node:
     return function.ordered_ops()[position]

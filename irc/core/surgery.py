@@ -22,6 +22,14 @@ class Blueprint(NamedTuple):
     metadata: dict[str, Any]
 
 
+def twin_reading(node: Node, inputs: Iterable[Output], control_inputs: Iterable[Node] = ()) -> Node:
+    """A detached copy with other inputs, whose types are inferred anew."""
+    twin = node.shallow_copy()
+    twin.inputs, twin.control_inputs, twin.own_sizes = list(inputs), tuple(control_inputs), None
+    twin.infer()
+    return twin
+
+
 def copied(roots: Sequence[Node], given: Mapping[Output, Output]) -> dict[Output, Output]:
     """Detached twins of the values that `roots` give and depend on, with `given` in place of some."""
     twins, nodes = dict(given), dict[Node, Node]()
@@ -32,10 +40,8 @@ def copied(roots: Sequence[Node], given: Mapping[Output, Output]) -> dict[Output
             pending += [source.node for source in node.inputs if source not in given]
             pending += node.control_inputs
     for node in post_order(roots, skip=lambda node: node not in wanted):
-        twin = nodes[node] = node.shallow_copy()
-        twin.inputs, twin.own_sizes = [twins[source] for source in node.inputs], None
-        twin.control_inputs = tuple([nodes[earlier] for earlier in node.control_inputs])
-        twin.infer()
+        controls = [nodes[earlier] for earlier in node.control_inputs]
+        twin = nodes[node] = twin_reading(node, [twins[source] for source in node.inputs], controls)
         for old, new in zip(node.outputs, twin.outputs, strict=True):
             twins.setdefault(old, new)
     return twins

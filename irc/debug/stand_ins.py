@@ -13,7 +13,7 @@ from irc.core.containers import flattened
 from irc.core.element_type import Array, ElementType, dynamic, f32, i64
 from irc.core.errors import IrcError
 from irc.core.expression import Symbol
-from irc.core.node import Node
+from irc.core.node import Node, op_name_of
 from irc.core.output import Output
 from irc.core.terminals import Parameter, Result
 from irc.debug.compare import misfit
@@ -44,7 +44,7 @@ class _Call(NamedTuple):
 
 def _signature(node: Node) -> Hashable:
     """What two nodes share if they are the same op, also after one has been written and read."""
-    return getattr(node, "op_type", node.type_info.name), len(node.inputs), len(node.outputs)
+    return op_name_of(node), len(node.inputs), len(node.outputs)
 
 
 class StandIns:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from irc.core.errors import IrcError, UnsupportedError
 from irc.core.function import Function, all_nodes
-from irc.core.node import Node
+from irc.core.node import Node, op_name_of
 from irc.core.output import Output
 from irc.core.terminals import Constant, Parameter, Result
 from irc.formats.companions import replacing_model
@@ -112,7 +112,8 @@ class _Drawing:
 
     def _label(self, block: Block) -> str:
         node = block.nodes[-1]
-        title, rows = ", ".join(map(_kind, block.nodes)), [node.name, node.device and f"on {node.device}"]
+        title = ", ".join(map(op_name_of, block.nodes))
+        rows = [node.name, node.device and f"on {node.device}"]
         if len(block.nodes) > _MAX_LISTED:
             title = f"like {self._titles[self._firsts[block.kind]]}, {len(block.nodes)} nodes"
         elif not block.halves:
@@ -140,10 +141,6 @@ class _Drawing:
             if any(user not in self.homes for user in node.users):
                 lines.update(dict.fromkeys([f"{own}_out {_CUT}", f"{own} -> {own}_out"]))
         return iter(lines)
-
-
-def _kind(node: Node) -> str:
-    return getattr(node, "op_type", "") or node.type_info.name
 
 
 def _role(node: Node, index: int) -> str:

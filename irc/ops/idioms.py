@@ -96,6 +96,11 @@ def like(value: Made, numbers: Any) -> Output:
     return ops.Constant(np.asarray(numbers).astype(type_of(value).dtype)).output()
 
 
+def ports_like(values: Sequence[Output]) -> list[ops.Parameter]:
+    """A new Parameter of the same type and shape for each."""
+    return [ops.Parameter(value.element_type, value.partial_shape) for value in values]
+
+
 def cast(value: Made, kind: ElementType) -> Output:
     output = value.output()
     return output if output.element_type is kind else ops.Convert(output, kind).output()
@@ -151,6 +156,11 @@ def product(values: Value) -> Output:
 def scalar(value: Made) -> Output:
     """A tensor of one element as a scalar. Exporters often write `[1]` for one."""
     return value.output() if value.output().rank == 0 else ops.Reshape(value, ints([])).output()
+
+
+def count_along(value: Value, axes: Sequence[int]) -> Output:
+    """How many elements a reduction along `axes` combines, as a scalar."""
+    return scalar(product(ops.Gather(sizes(value), ints(axes), 0)))
 
 
 def arange(count: Value) -> Output:

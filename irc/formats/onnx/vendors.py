@@ -15,10 +15,9 @@ from irc.core.output import Output
 from irc.core.shape import PartialShape
 from irc.formats.building import by_field
 from irc.formats.onnx.protos import AttributeProto, NodeProto
-from irc.formats.onnx.types import DATA_TYPES
+from irc.formats.onnx.types import DATA_TYPES, ELEMENT_TYPES
 
 _LISTS = {float: AttributeProto.FLOATS, str: AttributeProto.STRINGS}
-_ELEMENT_TYPES = {number: kind for kind, number in DATA_TYPES.items()}
 
 
 def as_proto(node: Node) -> NodeProto:
@@ -71,7 +70,7 @@ def _read(value: Any, annotation: Any) -> Any:
         return tuple(_read(item, None) for item in value)
     if isinstance(value, float):
         return float(str(np.float32(value)))
-    return _ELEMENT_TYPES.get(value, value) if ElementType in (annotation, *get_args(annotation)) else value
+    return ELEMENT_TYPES.get(value, value) if ElementType in (annotation, *get_args(annotation)) else value
 
 
 def _item_type(annotation: Any) -> Any:

@@ -120,7 +120,7 @@ class Translation:
             self._known.add(part)
         if not value.names and not isinstance(value.node, ops.Parameter):
             value.node.name = value.node.name or node.name
-            value.names = () if isinstance(node.meta.get("val"), list | tuple) else (node.name,)
+            value.names = () if isinstance(example_of(node), list | tuple) else (node.name,)
         return value
 
 

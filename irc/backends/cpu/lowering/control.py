@@ -19,7 +19,7 @@ from irc.core.function import Function
 from irc.core.limits import MAX_INFERRED_INPUT
 from irc.core.node import Node
 from irc.core.output import Output
-from irc.core.surgery import standing_for
+from irc.core.surgery import standing_for, twin_reading
 from irc.core.symint import INT64_MAX
 
 if TYPE_CHECKING:
@@ -37,10 +37,7 @@ def fall_back(driver: Driver, node: Node, reason: str, outputs: Sequence[Output]
         constant = source.constant
         is_kept = constant is not None and (constant.size <= MAX_INFERRED_INPUT or constant.dtype.hasobject)
         stand_ins[source] = ops.Constant(np.array(constant)) if is_kept else standing_for(source, "")
-    twin = node.shallow_copy()
-    twin.inputs, twin.control_inputs = [stand_ins[source].output() for source in node.inputs], ()
-    twin.own_sizes = None
-    twin.infer()
+    twin = twin_reading(node, [stand_ins[source].output() for source in node.inputs])
     fed = {source: stand_in for source, stand_in in stand_ins.items() if isinstance(stand_in, ops.Parameter)}
     alone = Function(twin.outputs, list(fed.values()), sinks=[] if twin.outputs else [twin])
     driver.add(Fallback(list(map(driver.array, fed)), _outputs(driver, node, outputs), alone, reason))

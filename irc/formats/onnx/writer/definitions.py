@@ -21,6 +21,7 @@ from irc.formats.onnx.writer.draft import Definition, Draft, Operation, Slot
 from irc.formats.onnx.writer.encoding import Encoder
 from irc.formats.onnx.writer.naming import Names
 from irc.formats.onnx.writer.weights import SMALL_BYTES
+from irc.ops.idioms import ports_like
 
 
 def changed_call(g: Builder, node: ops.Call) -> Operation:
@@ -55,7 +56,7 @@ def changed_call(g: Builder, node: ops.Call) -> Operation:
 
 def vendor_definition(g: Builder, node: Node, is_given: Sequence[bool]) -> Definition | None:
     """The decomposition of a user's op, if it has one. It holds for this node's types and attributes."""
-    ports = [ops.Parameter(value.element_type, value.partial_shape) for value in node.inputs]
+    ports = ports_like(node.inputs)
     for port, value in zip(ports, node.inputs, strict=True):
         port.argument = value.descriptor if value.element_type.is_integral and value.is_small else None
         port.infer()

@@ -11,13 +11,9 @@ from irc.core.function import Function
 from irc.core.node import Node
 from irc.core.output import Output
 from irc.formats.pytorch.converters.registry import Operand, Size, converter, number
-from irc.ops.idioms import ints, scalar
+from irc.ops.idioms import ints, ports_like, scalar
 
 _Body = Callable[[list[ops.Parameter]], Function]
-
-
-def _ports(values: Sequence[Output]) -> list[ops.Parameter]:
-    return [ops.Parameter(value.element_type, value.partial_shape) for value in values]
 
 
 def _tensors(operands: Sequence[Size]) -> list[Output]:
@@ -27,15 +23,15 @@ def _tensors(operands: Sequence[Size]) -> list[Output]:
 @converter(torch.ops.higher_order.cond)
 def branch(condition: Operand, then: _Body, otherwise: _Body, operands: Sequence[Size]) -> Node:
     values = _tensors(operands)
-    return ops.If(number(condition, boolean), values, then(_ports(values)), otherwise(_ports(values)))
+    return ops.If(number(condition, boolean), values, then(ports_like(values)), otherwise(ports_like(values)))
 
 
 @converter(torch.ops.higher_order.while_loop)
 def loop(test: _Body, step: _Body, carried: Sequence[Size], invariant: Sequence[Size]) -> Node:
     values = _tensors([*carried, *invariant])
-    tested, ports = test(_ports(values)), _ports(values)
+    tested, ports = test(ports_like(values)), ports_like(values)
     inside = [port.output() for port in ports]
-    later = inlined(step(_ports(values)), inside)
+    later = inlined(step(ports_like(values)), inside)
     [proceeds], [enters] = inlined(tested, [*later, *inside[len(carried) :]]), inlined(tested, values)
     counters = [ops.Parameter(i64, []), ops.Parameter(boolean, [])]
     body = Function([scalar(proceeds), *later], [*counters, *ports], "body")

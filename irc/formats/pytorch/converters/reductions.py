@@ -19,14 +19,12 @@ from irc.ops.idioms import (
     along,
     arange,
     cast,
+    count_along,
     ints,
     normal_axis,
-    product,
     rank_of,
     reshape,
-    scalar,
     size,
-    sizes,
 )
 
 _Dims = Sequence[int] | int | None
@@ -43,7 +41,7 @@ converter("amin", "min.default")(partial(_reducing, ops.ReduceMin))
 
 
 def _count(x: Output, axes: Sequence[int]) -> Output:
-    return cast(scalar(product(ops.Gather(sizes(x), ints(axes), 0))), x.element_type)
+    return cast(count_along(x, axes), x.element_type)
 
 
 @converter("mean")

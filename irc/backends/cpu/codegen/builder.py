@@ -36,6 +36,8 @@ class Definition(NamedTuple):
     declarations: tuple[str, ...]
     """Of the globals and the foreign functions that it uses."""
     callees: tuple["Definition", ...]
+    is_stub: bool = False
+    """Whether it only hands its settings to a function that others share."""
 
 
 def closure(roots: Iterable[Definition]) -> list[Definition]:
@@ -77,6 +79,8 @@ class Builder:
         self._parameters: Sequence[Value | Pointer] = (self.arguments, self.task, self.scratch)
         self._callees: dict[str, Definition] = {}
         self._taken = 0
+        self._settings: list[int | Definition] = []
+        self._table = Pointer(self, i64, "%settings")
         self._lines: list[str] = []
         self._allocations: list[str] = []
         self._declarations: dict[str, str] = {}
@@ -86,15 +90,25 @@ class Builder:
         self._block = "%start"
 
     def finish(self) -> Definition:
+        if not self._settings:
+            return self._definition(self._parameters)
+        stub, shared = Builder(self.target), self._definition([*self._parameters, self._table])
+        table = stub.stack(i64, len(self._settings))
+        for index, setting in enumerate(self._settings):
+            table[index] = stub.word(stub.function(setting) if isinstance(setting, Definition) else setting)
+        result = stub.call_address(stub.function(shared), *self._parameters, table)
+        return stub._definition(self._parameters, result)._replace(is_stub=True)
+
+    def _definition(self, parameters: Sequence[Value | Pointer], result: Index = 0) -> Definition:
         def resolve(match: re.Match[str]) -> str:
             name = match[0]
             while name in self._aliases:
                 name = self._aliases[name]
             return name
 
-        head = f"({', '.join(map(str, self._parameters))}) {_attributes(self.target)} align 64 {{"
+        head = f"({', '.join(map(str, parameters))}) {_attributes(self.target)} align 64 {{"
         body = re.sub(r"%carried\d+", resolve, "\n".join(self._lines))
-        text = "\n".join([head, "start:", *self._allocations, body, "ret i64 0", "}"])
+        text = "\n".join([head, "start:", *self._allocations, body, f"ret {self.value(result)}", "}"])
         declarations, callees = tuple(self._declarations.values()), tuple(self._callees.values())
         return Definition(_name("f", text), text, declarations, callees)
 
@@ -116,6 +130,16 @@ class Builder:
         return self.integer().as_pointer(element)
 
     # Values
+
+    def setting(self, word: Index | Definition) -> Value:
+        """A number or a function's address, read from a table and kept out of the code.
+
+        Layers that differ only in their settings share one compilation. An inner loop should read none.
+        """
+        if isinstance(word, Value):
+            return word
+        self._settings.append(word)
+        return self._table[len(self._settings) - 1]
 
     def value(self, operand: Operand, type: Type | None = None) -> Value:
         """`operand` as a value of `type`. Without one, a Python number is an i64 or an f64."""
@@ -184,7 +208,8 @@ class Builder:
         words = self.stack(i64, len(arguments))
         for index, argument in enumerate(arguments):
             words[index] = self.word(argument)
-        self.call_address(self.function(kernel), words, self.value(task), self.scratch)
+        callee = self.setting(define(kernel, self.target)).as_pointer(u8)
+        self.call_address(callee, words, self.value(task), self.scratch)
 
     def function(self, callee: Emitter | Definition) -> Pointer:
         """The address of another generated function."""

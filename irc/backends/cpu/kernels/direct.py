@@ -35,7 +35,7 @@ class DirectConvolution(SlidingProduct):
 
     def _writer(self, destination: Destination, geometry: Geometry, block: Block) -> Writer:
         first = (block.image * geometry.output_height + block.y) * geometry.output_width + block.x
-        column, width = block.group * (self.outputs // self.groups), self.panels.tile.columns
+        column, width = block.group * first.b.setting(self.outputs // self.groups), self.panels.tile.columns
 
         def write(panel: Value, pixel: Value, sums: Pointer) -> None:
             self.panels.write(destination, first + pixel, column + panel * width, panel, sums)

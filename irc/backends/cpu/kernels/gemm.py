@@ -64,14 +64,15 @@ class Gemm:
         first, end = share(index, blocks, rows)
         left = inputs = Rows(source + first * destination.input_stride, destination.input_stride)
         if self._staged:
-            left = Rows((b.scratch + stage).cast(panels.arithmetic.element), panels.padded(self.depth))
+            depth, pitch = b.setting(self.depth), b.setting(panels.padded(self.depth))
+            left = Rows((b.scratch + stage).cast(panels.arithmetic.element), pitch)
             for row in b.range(end - first):
-                panels.arithmetic.stage(inputs(row), left(row), self.depth)
+                panels.arithmetic.stage(inputs(row), left(row), depth)
 
         def prefetch(row: Value) -> None:
             destination.prefetch(first + row, panel * width, width)
 
-        for panel in b.range(*share(group, groups, panels.per_set)):
+        for panel in b.range(*share(group, groups, b.setting(panels.per_set))):
             weights = panels.locate(packed, panel)
             for row, sums in panels.multiply(weights, end - first, left, b.scratch, prefetch=prefetch):
                 panels.write(destination, first + row, panel * width, panel, sums)

@@ -83,7 +83,7 @@ class Tile:
         tiles = ((count + (self.rows - 1)) // self.rows).at_least(1)
         short, taller = count // tiles, count % tiles
         pace = (4 * self.width + tiles - 1) // tiles
-        ahead = panel.cast(u8) + tiles.eq(1).select(NEAR_PREFETCH, stream)
+        ahead = panel.cast(u8) + tiles.eq(1).select(NEAR_PREFETCH, b.setting(stream))
         if fetch:
             ahead, pace = fetch.start, fetch.size // (tiles * runs.number * runs.steps) + 1
         callee = Microkernel(self, strided=left_step is not None, streams=bool(stream or fetch))
@@ -128,7 +128,7 @@ class Tile:
         for _ in self.multiply(
             b.value(count),
             left,
-            Runs(zeros.cast(i64), 1, depth),
+            Runs(zeros.cast(i64), 1, b.setting(depth)),
             panel,
             initial=sums if add else Rows(zeros, 0),
             sums=sums.part,

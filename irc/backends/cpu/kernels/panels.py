@@ -26,6 +26,8 @@ CHUNK_STEPS = 1024
 """A longer panel is used a chunk at a time, so that this chunk and the next fit in the L2 cache."""
 RESIDENT_BYTES = 128 << 10
 """Weights no larger than this are not worth prefetching."""
+_OFFSETS = 16
+"""The stack's room for the offsets of runs grows by this many, so that most windows share their code."""
 
 
 @frozen
@@ -106,7 +108,7 @@ class Panels:
                 body[..., : part.shape[-2], :used, phase] = arithmetic.encode(part)
 
     def locate(self, packed: Pointer, panel: Value) -> Pointer:
-        return packed.cast(f32) + panel * self.panel_words
+        return packed.cast(f32) + panel * panel.b.setting(self.panel_words)
 
     def multiply(
         self,
@@ -132,7 +134,7 @@ class Panels:
         part_steps = ceil_div(self.run_steps, parts)
         chunks = ceil_div(self.runs * parts, CHUNK_STEPS // max(part_steps, 1))
         per_chunk = ceil_div(self.runs * parts, chunks)
-        start, offsets = b.variable(initial), b.stack(i64, per_chunk)
+        start, offsets = b.variable(initial), b.stack(i64, round_up(per_chunk, _OFFSETS))
 
         def tile_sums(first: Value) -> Rows:
             return Rows(sums + first * width if chunks > 1 else sums, width)
@@ -142,19 +144,21 @@ class Panels:
                 for row in b.range(first, last.select(end, first)):
                     prefetch(row)
 
-        lowest, highest = (b.value(run * parts) for run in live_runs or (0, self.runs))
-        for first_part in b.range(lowest, highest, per_chunk) if chunks > 1 else [lowest]:
-            end_part = (first_part + per_chunk).at_most(highest)
+        lowest, highest = (b.setting(run * parts) for run in live_runs or (0, self.runs))
+        for first_part in b.range(lowest, highest, b.setting(per_chunk)) if chunks > 1 else [lowest]:
+            end_part = (first_part + b.setting(per_chunk)).at_most(highest)
             last = end_part.eq(highest)
-            skipped = first_part % parts * part_steps
-            steps: Index = (self.run_steps - skipped).at_most(part_steps) if parts > 1 else part_steps
+            run_steps, steps = b.setting(self.run_steps), b.setting(part_steps)
+            skipped = first_part % parts * steps
+            if parts > 1:
+                steps = (run_steps - skipped).at_most(steps)
             for part in b.range(first_part, end_part):
                 offsets[part - first_part] = run_offset(part // parts) + skipped * self.arithmetic.depth
             for first, end in self.tile.multiply(
                 count,
                 left,
                 Runs(offsets, end_part - first_part, steps),
-                panel + (self.headers + first_part // parts * self.run_steps + skipped) * width,
+                panel + (self.headers + first_part // parts * run_steps + skipped) * width,
                 initial=Rows(start.value, (first_part > lowest).select(width, 0) if chunks > 1 else 0),
                 sums=tile_sums,
                 stream=4 * width * per_chunk * part_steps * self.streams,
@@ -171,7 +175,7 @@ class Panels:
         if self.per_set == 1 or rest == full:
             yield from unrolled_pieces(b, rest)
         else:
-            for last in b.either(panel.eq(self.per_set - 1)):
+            for last in b.either((panel + 1).eq(b.setting(self.per_set))):
                 yield from unrolled_pieces(b, rest if last else full)
 
     def write(self, destination: Destination, row: Value, column: Value, panel: Value, sums: Pointer) -> None:

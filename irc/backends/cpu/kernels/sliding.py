@@ -129,28 +129,29 @@ class SlidingProduct:
         destination, geometry = Destination(output, self.epilogue), Geometry.take(b)
         bands, segments, panel_groups, offsets_at, stage_at = b.integers(5)
         panels, window, stride = self.panels, self.sliding, destination.input_stride
-        per_group = panels.sets // self.groups * panels.per_set
+        per_group = b.setting(panels.sets // self.groups * panels.per_set)
+        channels = b.setting(self.channels // self.groups)
 
         image, group, band, segment, part = unravel(b.task, self.groups, bands, segments, panel_groups)
         y, bottom = share(band, bands, geometry.output_height)
         x, right = share(segment, segments, geometry.output_width)
         block = Block(image, group, y, x, bottom - y, right - x)
-        source += image * geometry.height * geometry.width * stride + group * (self.channels // self.groups)
+        source += image * geometry.height * geometry.width * stride + group * channels
 
         stage = (b.scratch + stage_at).cast(panels.arithmetic.element)
         offsets = (b.scratch + offsets_at).cast(i64)
         row_pitch, tap_pitch = self._stage(source, stride, stage, geometry, block)
+        column_pitch = b.setting(window.strides[1] // self._column_step * self._pixel)
         for row in b.range(block.height):
             for column in b.range(block.width):
-                across = column * (window.strides[1] // self._column_step * self._pixel)
-                offsets[row * block.width + column] = row * row_pitch + across
+                offsets[row * block.width + column] = row * row_pitch + column * column_pitch
 
         def left(pixel: Value) -> Pointer:
             return stage + offsets[pixel]
 
         def run_offset(run: Value) -> Index:
-            row, column = unravel(run, panels.runs // window.kernel[0])
-            return row * tap_pitch + column * (window.dilations[1] * self._pixel)
+            row, column = unravel(run, b.setting(panels.runs // window.kernel[0]))
+            return row * tap_pitch + column * b.setting(window.dilations[1] * self._pixel)
 
         writer, pixels = self._writer(destination, geometry, block), block.height * block.width
         live = None if window.dilations == (1, 1) else self._live_runs(geometry, block)
@@ -174,20 +175,23 @@ class SlidingProduct:
         left, right = (
             live_taps(1, block.x, block.width, geometry.left, geometry.width) if per_row > 1 else (0, 1)
         )
-        start = (top * per_row + left).at_most(self.panels.runs - 1)
-        return start, ((bottom - 1) * per_row + right).at_least(start + 1)
+        pitch, runs = top.b.setting(per_row), top.b.setting(self.panels.runs)
+        start = (top * pitch + left).at_most(runs - 1)
+        return start, ((bottom - 1) * pitch + right).at_least(start + 1)
 
     def _stage(
         self, source: Pointer, stride: Value, stage: Pointer, geometry: Geometry, block: Block
     ) -> tuple[Value, Value]:
         """Copy a block's inputs. Returns the distances between rows of outputs and between rows of taps."""
-        window, pixel, step = self.sliding, self._pixel, self._column_step
-        (down, across), dilation = window.strides, window.dilations[0]
-        columns = ((block.width - 1) * across + window.extent(1) + (step - 1)) // step
+        b, window, step = source.b, self.sliding, self._column_step
+        pixel, dilation = b.setting(self._pixel), b.setting(window.dilations[0])
+        down, across = map(b.setting, window.strides)
+        tall, wide = b.setting(window.extent(0)), b.setting(window.extent(1))
+        columns = ((block.width - 1) * across + wide + (step - 1)) // step
         x = block.x * across - geometry.left
         first, end = steps_inside(x, step, columns, geometry.width)
         # Where the windows leave rows out, each row of taps gets its own copy of the rows under it.
-        together, apart = (block.height - 1) * down + window.extent(0), block.height * window.kernel[0]
+        together, apart = (block.height - 1) * down + tall, block.height * b.setting(window.kernel[0])
         sparse = apart < together
         patch = Patch(
             rows=together.at_most(apart),
@@ -201,7 +205,7 @@ class SlidingProduct:
             first=first,
             end=end,
             column_stride=stride * step,
-            channels=self.channels // self.groups,
+            channels=b.setting(self.channels // self.groups),
             pixel=pixel,
         )
         Staging(self.panels.arithmetic, source.element)(source + x * stride, stage, patch)

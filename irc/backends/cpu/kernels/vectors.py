@@ -66,7 +66,7 @@ def pieces(b: Builder, count: Index) -> Iterator[Piece]:
     lanes = b.target.lanes
     whole = count & -lanes
     if not isinstance(whole, int) or whole > 0:
-        for offset in b.range(0, whole, lanes):
+        for offset in b.range(0, b.setting(whole), lanes):
             yield Piece(offset, lanes)
     if isinstance(count, int):
         yield from unrolled_pieces(b, count, count & -lanes)

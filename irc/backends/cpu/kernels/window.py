@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from irc.backends.cpu.codegen import (
     Amount,
     Builder,
+    Index,
     Plan,
     Pointer,
     Value,
@@ -27,12 +28,17 @@ def span(window: Window, axis: int, outputs: Amount | Value) -> Any:
     return (outputs - 1) * window.strides[axis] + window.extent(axis)
 
 
+def dilation_of(b: Builder, window: Window, axis: int) -> Index:
+    """As a setting. A 1 stays in the code, where it spares divisions."""
+    return 1 if window.dilations[axis] == 1 else b.setting(window.dilations[axis])
+
+
 def taps_inside(window: Window, axis: int, start: Value, size: Value) -> tuple[Value, Value]:
     """The range of taps that fall in 0..size when the first one is at `start`."""
-    return steps_inside(start, window.dilations[axis], window.kernel[axis], size)
+    return steps_inside(start, dilation_of(start.b, window, axis), start.b.setting(window.kernel[axis]), size)
 
 
-def steps_inside(start: Value, step: int, count: Value | int, size: Value) -> tuple[Value, Value]:
+def steps_inside(start: Value, step: Index, count: Index, size: Value) -> tuple[Value, Value]:
     """The range of i in 0..count for which 0 <= start + i * step < size."""
     first, end = (((edge - start).at_least(0) + (step - 1)) // step for edge in (0, size))
     return first.at_most(count), end.at_most(count)

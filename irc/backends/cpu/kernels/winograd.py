@@ -5,8 +5,9 @@ transformed values never leave its cache. Under a dilation, a tile's pixels are 
 of each phase interleave.
 """
 
+import math
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from attrs import frozen
 from irc.backends.cpu.codegen import (
     Amount,
     Builder,
+    Index,
     Plan,
     Pointer,
     Target,
@@ -38,15 +40,17 @@ from irc.backends.cpu.kernels.tasks import (
     unravel,
     useful_threads,
 )
-from irc.backends.cpu.kernels.toom_cook import Transforms, transform, transforms
-from irc.backends.cpu.kernels.vectors import Piece, Rows, clear, pieces
-from irc.backends.cpu.kernels.window import Geometry, Plane, taps_inside
+from irc.backends.cpu.kernels.toom_cook import InputTransform, OutputTransform, Tiling
+from irc.backends.cpu.kernels.vectors import Rows, clear
+from irc.backends.cpu.kernels.window import Geometry, Plane, dilation_of, steps_inside
 from irc.backends.cpu.program.operations import Pair, Window
 
 BLOCK_BYTES = 512 << 10
 """The transformed inputs and sums of a block, unless that would be too few tiles to pay for the weights."""
 BLOCK_TILES = 64
 """More tiles than this in a block save nothing more."""
+_SHARED_ROOM = 16
+"""Tiles of up to this many outputs take the same room on the stack, and so can share their code."""
 
 
 class _Corner(NamedTuple):
@@ -72,16 +76,13 @@ class WinogradConvolution:
     """The outputs that are computed together."""
     epilogue: Epilogue | None = None
 
-    @cached_property
-    def _transforms(self) -> tuple[Transforms, Transforms]:
-        return transforms(self.tile[0], self.window.kernel[0]), transforms(
-            self.tile[1], self.window.kernel[1]
-        )
+    @property
+    def _tiling(self) -> Tiling:
+        return Tiling(self.tile, self.window.kernel)
 
-    @cached_property
+    @property
     def positions(self) -> int:
-        """The products that a tile takes for each pair of channels."""
-        return len(self._transforms[0].input) * len(self._transforms[1].input)
+        return self._tiling.positions
 
     @cached_property
     def _panels(self) -> Panels:
@@ -102,7 +103,7 @@ class WinogradConvolution:
 
     def pack(self, weights: Array, bias: Array | None, out: Array) -> None:
         """`weights` is [outputs, channels, height, width]."""
-        both_axes = np.kron(*[axis.filter for axis in self._transforms])
+        both_axes = np.kron(*[axis.filter for axis in self._tiling.axes])
 
         def transformed(columns: slice) -> Array:
             """A small product for each channel. A large one wakes BLAS's threads, which slow LLVM's."""
@@ -138,7 +139,8 @@ class WinogradConvolution:
         source, packed, output = b.pointer(f32), b.pointer(u8), b.pointer(f32)
         destination, geometry = Destination(output, self.epilogue), Geometry.take(b)
         down, across, tiles, blocks, groups = b.integers(5)
-        panels, width, (depth, input_pitch, sum_pitch) = self._panels, self._panels.tile.width, self._pitches
+        panels, width = self._panels, self._panels.tile.width
+        depth, input_pitch, sum_pitch = map(b.setting, self._pitches)
 
         block, group = unravel(b.task, groups)
         first, end = share(block, blocks, tiles)
@@ -148,44 +150,46 @@ class WinogradConvolution:
         clear(zeros, depth)
 
         def corners() -> Iterator[tuple[Value, _Corner]]:
-            (tall, wide), (below, apart) = self.tile, self.window.dilations
+            below, apart = self._dilations(b)
+            tall, wide = (b.setting(self.tile[axis] * self.window.dilations[axis]) for axis in (0, 1))
             for index, (image, row, dy, column, dx) in coordinates(first, end, down, below, across, apart):
-                yield index - first, _Corner(image, row * (tall * below) + dy, column * (wide * apart) + dx)
+                yield index - first, _Corner(image, row * tall + dy, column * wide + dx)
 
         for tile, corner in corners():
             pixels = self._pixels(Rows(source, destination.input_stride), zeros, geometry, corner)
-            for piece in pieces(b, self.channels):
-                loads = [partial(_load_through, pixels + at, piece) for at in range(self.positions)]
-                vertical, horizontal = self._transforms
-                for at, value in enumerate(transform(vertical.input, horizontal.input, loads)):
-                    (inputs(tile) + piece.offset + at * depth).store(value)
+            whole, rest = self.channels & -b.target.lanes, self.channels % b.target.lanes
+            b.run(InputTransform(self._tiling, rest), 0, pixels, inputs(tile), b.setting(whole), depth)
 
-        for panel in b.range(*share(group, groups, panels.per_set)):
-            bias = panels.locate(packed, panel)
-            for position in b.range(self.positions):
+        for panel in b.range(*share(group, groups, b.setting(panels.per_set))):
+            bias, channels = panels.locate(packed, panel), b.setting(self.channels)
+            for position in b.range(b.setting(self.positions)):
                 panels.tile.multiply_into(
                     sums.part(0, position * width),
                     end - first,
                     inputs.part(0, position * depth),
-                    self.channels,
-                    bias + (1 + position * self.channels) * width,
+                    channels,
+                    bias + (1 + position * channels) * width,
                     stream=4 * self.channels * width * panels.streams,
                 )
             for tile, corner in corners():
                 self._finish(destination, geometry, panel, bias, sums(tile), corner)
 
+    def _dilations(self, b: Builder) -> list[Index]:
+        return [dilation_of(b, self.window, axis) for axis in (0, 1)]
+
     def _pixels(self, source: Rows, zeros: Pointer, geometry: Geometry, corner: _Corner) -> Pointer:
         """The addresses of the input pixels under a tile, with `zeros` for those outside the image."""
-        b, (tall, wide) = zeros.b, (len(axis.input) for axis in self._transforms)
+        b, (tall, wide) = zeros.b, (len(axis.input) for axis in self._tiling.axes)
         addresses, left = b.stack(i64, self.positions), corner.x - geometry.left
+        below, apart = self._dilations(b)
         for row in b.range(tall):
-            y = corner.y + row * self.window.dilations[0] - geometry.top
+            y = corner.y + row * below - geometry.top
             width = (y.cast(u64) < geometry.height.cast(u64)).select(geometry.width, 0).cast(u64)
             pixel = source((corner.image * geometry.height + y) * geometry.width + left)
             for column in range(wide):
-                inside = (left + column * self.window.dilations[1]).cast(u64) < width
+                inside = (left + column * apart).cast(u64) < width
                 addresses[row * wide + column] = inside.select(pixel.as_integer(), zeros.as_integer())
-                pixel += self.window.dilations[1] * source.stride
+                pixel += apart * source.stride
         return addresses
 
     def _finish(
@@ -197,29 +201,22 @@ class WinogradConvolution:
         sums: Pointer,
         corner: _Corner,
     ) -> None:
-        b, lanes, width = panel.b, self.target.lanes, self._panels.tile.width
-        results = Rows(b.stack(f32, self.tile[0] * self.tile[1] * width), width)
-        tile = Window(self.tile, dilations=self.window.dilations)
-        _, rows = taps_inside(tile, 0, corner.y, geometry.output_height)
-        _, columns = taps_inside(tile, 1, corner.x, geometry.output_width)
+        b, width = panel.b, self._panels.tile.width
+        results = Rows(b.stack(f32, round_up(math.prod(self.tile), _SHARED_ROOM) * width), width)
+        below, apart = self._dilations(b)
+        tall, wide = map(b.setting, self.tile)
+        _, rows = steps_inside(corner.y, below, tall, geometry.output_height)
+        _, columns = steps_inside(corner.x, apart, wide, geometry.output_width)
 
         def pixels() -> Iterator[tuple[Value, Value]]:
             for row in b.range(rows):
-                y = corner.image * geometry.output_height + corner.y + row * tile.dilations[0]
+                y = corner.image * geometry.output_height + corner.y + row * below
                 for column in b.range(columns):
-                    x = corner.x + column * tile.dilations[1]
-                    yield row * self.tile[1] + column, y * geometry.output_width + x
+                    x = corner.x + column * apart
+                    yield row * wide + column, y * geometry.output_width + x
 
         for _, pixel in pixels():
             destination.prefetch(pixel, panel * width, width)
-        for offset in b.range(0, width, lanes):
-            loads = [partial((sums + offset + at * width).load, lanes) for at in range(self.positions)]
-            vertical, horizontal = self._transforms
-            for place, value in enumerate(transform(vertical.output, horizontal.output, loads)):
-                (results(place) + offset).store(value + (bias + offset).load(lanes))
+        b.run(OutputTransform(self._tiling, width), 0, sums, bias, results.start)
         for index, pixel in pixels():
             self._panels.write(destination, pixel, panel * width, panel, results(index))
-
-
-def _load_through(address: Pointer, piece: Piece) -> Value:
-    return piece.load(address.load().as_pointer(f32))

@@ -3,6 +3,7 @@
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from irc._system.collector import collecting_rarely as _collecting_rarely
 from irc._system.forks import holding_off_forks as _holding_off_forks
 from irc.backends import Backend, Executable, Outputs, compile, load_compiled
 from irc.core import VERSION as _VERSION
@@ -97,6 +98,7 @@ _HOMES = {
 if not _TYPE_CHECKING:
 
     @_holding_off_forks()
+    @_collecting_rarely()
     def __getattr__(name: str) -> object:
         """The graph is imported when it is first needed, so that a saved program starts without it."""
         if name not in (*__all__, *_PACKAGES):

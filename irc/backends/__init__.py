@@ -11,6 +11,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from irc._system.collector import collecting_rarely
 from irc._system.forks import holding_off_forks
 from irc.backends.executable import Executable, Outputs
 from irc.backends.plugins import Backend
@@ -23,6 +24,7 @@ __all__ = ["Backend", "Executable", "Outputs", "compile", "load_compiled"]
 
 
 @holding_off_forks()
+@collecting_rarely()
 def compile(
     function: Function,
     backend: str | Backend | Sequence[str | Backend] = "cpu",

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from irc._system.collector import collecting_rarely
 from irc.core.backing import check_unchanged
 from irc.core.errors import IrcError, expect, located
 from irc.core.function import Function
@@ -23,6 +24,7 @@ _READERS = {".onnx": "onnx.reader", ".xml": "openvino", ".irc": "text", ".pt2": 
 _WRITERS = {".onnx": "onnx.writer", ".xml": "openvino", ".irc": "text", ".dot": "dot", ".svg": "dot"}
 
 
+@collecting_rarely()
 def load(path: "str | os.PathLike[str] | bytes | ModelProto", **options: Any) -> Function:
     """Read a `.onnx`, `.xml`, `.irc` or `.pt2` file, or an ONNX model as bytes or a ModelProto."""
     if isinstance(path, str | os.PathLike):

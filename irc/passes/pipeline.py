@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from irc._system.collector import collecting_rarely
 from irc.core.errors import IrcError
 from irc.core.function import Function
 from irc.passes import algebra, fusion
@@ -38,6 +39,7 @@ def pipeline(
     return [Upgrade(), FixedPoint(rounds)]
 
 
+@collecting_rarely()
 def optimize(function: Function, level: int = 2, *, disable: Collection[str] = ()) -> Report:
     """Optimize in place. Level 1 keeps every value exactly; level 2 may also change rounding."""
     rewriter = Rewriter(allow_rounding=level >= 2, disabled=disable)

@@ -63,12 +63,7 @@ class AdaptiveConvolution:
         source, packed, *others = b.integers(3 + self._operands + _OWN_INTEGERS + self._operands)
         for pays in b.either(b.integer().ne(0)):
             if pays:
-                b.run(
-                    self.winograd,
-                    b.task,
-                    source,
-                    packed + b.setting(aligned(self.direct.packed_bytes)),
-                    *others,
-                )
+                second_form = packed + b.setting(aligned(self.direct.packed_bytes))
+                b.run(self.winograd, b.task, source, second_form, *others)
             else:
                 b.run(self.direct, b.task, source, packed, *others)

@@ -111,10 +111,8 @@ class Compiler:
             for kernel in assembly.kernels:
                 kernels[-1].append(define(kernel, target))
                 for definition in closure(kernels[-1][-1:]):
-                    if not definition.is_stub:
-                        objects.request([definition], target)
+                    objects.request([definition], target)
                 self._advance("generating code")
-            objects.request(closure(kernels[-1]), target)  # The stubs, too small for an object each.
         names, entries = self.packed([assembly for _, assembly in assemblies]), []
         for (target, assembly), definitions, weights in zip(assemblies, kernels, names, strict=True):
             code = linked(definitions, target)

@@ -43,6 +43,17 @@ def test_a_saved_program_runs_at_any_size_and_checks_its_feed(saved):
         run([weights(51, 16)])
 
 
+def test_variants_that_share_only_some_kernels_are_each_whole(tmp_path):
+    x, first, second = weights(3, 16), weights(16, 24), weights(24, 100)
+    rows = ops.Parameter(irc.f32, "[n, 16]", name="x")
+    matrix = ops.Parameter(irc.f32, second.shape, name="w", default=second)
+    function = irc.Function({"y": ops.Relu(rows @ first) @ matrix}, [rows, matrix])
+    irc.compile(function).save(tmp_path / "two.ircx")
+    run, expected = irc.load_compiled(tmp_path / "two.ircx"), np.maximum(x @ first, 0) @ second
+    np.testing.assert_allclose(run({"x": x})[0], expected, atol=1e-4)
+    np.testing.assert_allclose(run({"x": x, "w": -second})[0], -expected, atol=1e-4)
+
+
 def test_loading_imports_neither_the_graph_nor_the_compiler(saved):
     script = f"""import sys, numpy, irc
 irc.load_compiled({str(saved)!r})([numpy.ones((2, 16), "f")])

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 
 from irc._system.processor import usable_cores
@@ -32,17 +32,20 @@ class Objects:
         self._spare_cores = usable_cores() - 1
 
     def request(self, definitions: Iterable[Definition], target: Target) -> None:
-        """One object for those of the functions that are new."""
-        if not (new := {d.name: d for d in definitions if (d.name, target) not in self._homes}):
-            return
-        text, triple = module_text(new.values()), linkable_triple(target)
+        """One object for those of the functions that are new. Stubs are too small for one, and wait."""
+        if new := [d for d in definitions if not d.is_stub and (d.name, target) not in self._homes]:
+            key = self._start(new, target)
+            self._homes |= {(definition.name, target): key for definition in new}
+
+    def _start(self, definitions: Sequence[Definition], target: Target) -> str:
+        """Find or begin the object of these functions, and give its key."""
+        text, triple = module_text(definitions), linkable_triple(target)
         key = cache.key(triple, text)
-        self._homes |= {(function, target): key for function in new}
         if key in self._objects or key in self._modules:
-            return
+            return key
         if (content := cache.stored_object(key)) is not None:
             self._objects[key] = content
-            return
+            return key
         self._modules[key] = Module(text, triple)
         self._waiting.append(key)
         self._threads = [thread for thread in self._threads if thread.is_alive()]
@@ -51,20 +54,23 @@ class Objects:
                 (thread := threading.Thread(target=self._work)).start()
                 self._threads.append(thread)
         self._collect()
+        return key
 
     def linked(
-        self, definitions: Iterable[Definition], target: Target, advance: Callable[[], object] = lambda: None
+        self, definitions: Sequence[Definition], target: Target, advance: Callable[[], object] = lambda: None
     ) -> Code:
-        """Help with what is left, and join the objects that hold the functions."""
+        """Help with what is left, and join the objects that hold the functions and one with their stubs."""
 
         def between_modules() -> None:
             self._collect()
             advance()
 
+        keys = dict.fromkeys(self._homes[d.name, target] for d in definitions if not d.is_stub)
+        if stubs := [definition for definition in definitions if definition.is_stub]:
+            keys[self._start(stubs, target)] = None
         self._work(between_modules)
         self._join()
         self._collect()
-        keys = dict.fromkeys(self._homes[definition.name, target] for definition in definitions)
         return link([self._objects[key] for key in keys], target)
 
     def close(self) -> None:

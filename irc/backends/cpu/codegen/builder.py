@@ -254,6 +254,11 @@ class Builder:
             index.value += step
         self._variables.remove(index)
 
+    def few(self, start: Index, stop: Index | None = None) -> Iterator[Value]:
+        """A loop of a few turns, with its index hidden: reducing its strength would only cost time."""
+        for index in self.range(start, stop):
+            yield self.opaque(index)
+
     @contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
         """A while loop. `condition` is emitted twice: before the loop and at the end of its body."""

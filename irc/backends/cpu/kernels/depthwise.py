@@ -65,7 +65,7 @@ class DepthwiseConvolution:
                         totals = self._sum(stretch, geometry.width, stride, left, piece, weights, padding)
                         for index, total in enumerate(totals):
                             (sums + index * lanes).store(total)
-                    for pixel in b.range((stretch.columns[1] - x).at_most(PIXELS)):
+                    for pixel in b.few((stretch.columns[1] - x).at_most(PIXELS)):
                         result = (sums + pixel * lanes).load(piece.lanes)
                         destination.write(stretch.first_pixel + x + pixel, 0, piece, result)
 

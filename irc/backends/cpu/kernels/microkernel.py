@@ -93,7 +93,7 @@ class Tile:
             end, target = first.value + height, sums(first.value)
             if before:
                 before(first.value, end)
-            for row in b.range(height):
+            for row in b.few(height):
                 rows[row] = left(first.value + row).as_integer()
             pointers = rows, runs.offsets, panel, initial(first.value), target.start
             upcoming = ahead + index * pace * runs.number * runs.steps

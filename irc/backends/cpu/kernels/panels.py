@@ -141,7 +141,7 @@ class Panels:
 
         def before(first: Value, end: Value) -> None:
             if prefetch:
-                for row in b.range(first, last.select(end, first)):
+                for row in b.few(first, last.select(end, first)):
                     prefetch(row)
 
         lowest, highest = (b.setting(run * parts) for run in live_runs or (0, self.runs))
@@ -152,7 +152,7 @@ class Panels:
             skipped = first_part % parts * steps
             if parts > 1:
                 steps = (run_steps - skipped).at_most(steps)
-            for part in b.range(first_part, end_part):
+            for part in b.few(first_part, end_part):
                 offsets[part - first_part] = run_offset(part // parts) + skipped * self.arithmetic.depth
             for first, end in self.tile.multiply(
                 count,
@@ -164,7 +164,7 @@ class Panels:
                 stream=4 * width * per_chunk * part_steps * self.streams,
                 before=before,
             ):
-                for row in b.range(first, last.select(end, first)):
+                for row in b.few(first, last.select(end, first)):
                     yield row, tile_sums(first)(row - first)
             start.value = sums
 

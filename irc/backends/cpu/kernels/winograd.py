@@ -182,7 +182,7 @@ class WinogradConvolution:
         b, (tall, wide) = zeros.b, (len(axis.input) for axis in self._tiling.axes)
         addresses, left = b.stack(i64, self.positions), corner.x - geometry.left
         below, apart = self._dilations(b)
-        for row in b.range(tall):
+        for row in b.few(tall):
             y = corner.y + row * below - geometry.top
             width = (y.cast(u64) < geometry.height.cast(u64)).select(geometry.width, 0).cast(u64)
             pixel = source((corner.image * geometry.height + y) * geometry.width + left)
@@ -209,9 +209,9 @@ class WinogradConvolution:
         _, columns = steps_inside(corner.x, apart, wide, geometry.output_width)
 
         def pixels() -> Iterator[tuple[Value, Value]]:
-            for row in b.range(rows):
+            for row in b.few(rows):
                 y = corner.image * geometry.output_height + corner.y + row * below
-                for column in b.range(columns):
+                for column in b.few(columns):
                     x = corner.x + column * apart
                     yield row * wide + column, y * geometry.output_width + x
 

@@ -66,15 +66,36 @@ class Attention:
         return Plan((*common, tasks, items, heads, shares, as_rows), tasks, 4 * words)
 
     def emit(self, b: Builder) -> None:
-        head_at, (tasks, items, heads, shares, as_rows) = _heads(b, self.operation), b.integers(5)
+        _, (*_, as_rows) = _heads(b, self.operation), b.integers(5)
+        for is_few in b.either(as_rows.ne(0)):
+            method = _InRows(self.operation) if is_few else _InBlocks(self.operation, self._tile)
+            b.call_address(b.function(method), b.arguments, b.task, b.scratch)
+
+
+@frozen
+class _InRows:
+    """Each way of attending is a function of its own, so that two cores can compile them."""
+
+    operation: Attend
+
+    def emit(self, b: Builder) -> None:
+        head_at, (tasks, items, heads, parts) = _heads(b, self.operation), b.integers(4)
         for item in b.range(*share(b.task, tasks, items)):
-            for is_few in b.either(as_rows.ne(0)):
-                if is_few:  # The groups of a part follow each other, as their keys may in memory.
-                    batch, part, index = unravel(item, shares, heads // self.operation.group)
-                    rows.Group(head_at(batch, index * self.operation.group), part, shares).attend()
-                else:
-                    batch, index, block = unravel(item, heads, shares)
-                    blocks.Block(head_at(batch, index), self._tile, block * self._tile.width).attend()
+            # The groups of a part follow each other, as their keys may in memory.
+            batch, part, index = unravel(item, parts, heads // self.operation.group)
+            rows.Group(head_at(batch, index * self.operation.group), part, parts).attend()
+
+
+@frozen
+class _InBlocks:
+    operation: Attend
+    tile: Tile
+
+    def emit(self, b: Builder) -> None:
+        head_at, (tasks, items, heads, count) = _heads(b, self.operation), b.integers(4)
+        for item in b.range(*share(b.task, tasks, items)):
+            batch, index, block = unravel(item, heads, count)
+            blocks.Block(head_at(batch, index), self.tile, block * self.tile.width).attend()
 
 
 @frozen

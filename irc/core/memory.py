@@ -1,4 +1,4 @@
-"""Gives back the memory of weights. The library never changes the collector's settings."""
+"""Gives back the memory of weights."""
 
 import mmap
 from typing import Any

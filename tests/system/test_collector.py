@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 
@@ -35,3 +36,18 @@ def test_a_collector_that_is_off_stays_off(thresholds):
     thresholds(0)
     with collecting_rarely():
         assert gc.get_threshold()[0] == 0
+
+
+def test_a_threshold_that_is_set_meanwhile_stays(thresholds):
+    with collecting_rarely():
+        thresholds(321)
+    assert gc.get_threshold()[0] == 321
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_has_the_programs_threshold(thresholds):
+    thresholds(123)
+    with collecting_rarely():
+        if (child := os.fork()) == 0:
+            os._exit(min(gc.get_threshold()[0], 255))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 123

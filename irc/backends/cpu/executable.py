@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 from irc._system.callers import warn_caller
 from irc._system.forks import holding_off_forks
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from irc.backends.cpu.compiler import Compiler
 
 _MOST_VARIANTS = 9
+_WORTH_MOVING = 64 << 20
 
 
 class CpuExecutable(NativeModel):
@@ -104,18 +106,13 @@ class CpuExecutable(NativeModel):
 
     @holding_off_forks()
     def _image(self, variant: Variant) -> Image:
-        if self._fingerprint is None:
+        def compiled() -> Image:
             return self._compiler().image([variant], [self._target])
+
+        if self._fingerprint is None:
+            return compiled()
         path = cache.program_path(self._fingerprint, variant, self._options, self._target)
-        with suppress(OSError, IrcError):
-            image = decoded(mapped(path))
-            cache.mark_used(path)
-            return image
-        image = self._compiler().image([variant], [self._target])
-        with suppress(IrcError):  # An op that cannot be pickled.
-            encoded = Encoded(image._replace(interface=image.interface._replace(defaults={})))
-            cache.store(path, encoded.size, encoded.write)
-        return image
+        return _cached(path) or _stored(compiled(), path) or compiled()
 
     def _add(self, variant: Variant, image: Image) -> list[LoadedEntry]:
         """The usual variant stays. Of the others the oldest gives way, with the weights that only it has.
@@ -138,3 +135,29 @@ class CpuExecutable(NativeModel):
         for name in set(self._blobs) - set(needed):
             self._blobs.pop(name, None)
         return entries
+
+
+def _cached(path: Path) -> Image | None:
+    with suppress(OSError, IrcError):
+        image = decoded(mapped(path))
+        cache.mark_used(path)
+        return image
+    return None
+
+
+def _stored(image: Image, path: Path) -> Image | None:
+    """Put an image in the cache, and give the one to run. None if the write failed half-way and spoilt it.
+
+    Large weights move to the file, whose pages take the memory that they leave: fresh memory is slow to get.
+    """
+    weight_count = len(image.weights)
+
+    def move(stream: BinaryIO) -> None:
+        if encoded.size > _WORTH_MOVING:
+            image.weights.clear()
+        encoded.write(stream)
+
+    with suppress(IrcError):  # An op that cannot be pickled.
+        encoded = Encoded(image._replace(interface=image.interface._replace(defaults={})))
+        cache.store(path, encoded.size, move)
+    return image if len(image.weights) == weight_count else _cached(path)

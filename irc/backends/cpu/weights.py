@@ -16,7 +16,8 @@ from irc.core.memory import discard, release_pages
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
 _PART_BYTES = 8 << 20
-_FIRST_BLOCK, _LARGEST_BLOCK = 1 << 16, 1 << 28
+_FIRST_BLOCK, _LARGEST_BLOCK = 1 << 16, 1 << 25
+"""A block is freed as a whole, once the cache has its weights."""
 
 Bytes = NDArray[np.uint8]
 

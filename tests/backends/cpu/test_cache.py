@@ -1,3 +1,4 @@
+import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,8 +7,9 @@ import pytest
 
 import irc
 from irc import ops
-from irc.backends.cpu import cache
+from irc.backends.cpu import cache, executable
 from irc.backends.cpu.compiler import Compiler
+from irc.backends.cpu.runtime.container import Encoded
 from tests.backends.cpu.checking import graph, weights
 
 ONE, TWO = cache.key(1), cache.key(2)
@@ -91,6 +93,26 @@ def test_a_program_is_compiled_again_only_after_a_change(compilations, tmp_path)
         path.unlink()
         path.write_bytes(b"damaged")
     assert [count(changed), count(changed)] == [5, 5]
+
+
+def full_disk(*_):
+    raise OSError(errno.ENOSPC, "no space left")
+
+
+@pytest.mark.parametrize(
+    ("fault", "files", "count"),
+    [(None, 1, 1), ((cache, "replacing"), 0, 1), ((Encoded, "write"), 0, 2)],
+    ids=["none", "before the write", "in the write"],
+)
+def test_weights_that_move_to_the_cache_outlast_its_faults(
+    compilations, monkeypatch, tmp_path, fault, files, count
+):
+    monkeypatch.setattr(executable, "_WORTH_MOVING", 0)
+    if fault:
+        monkeypatch.setattr(*fault, full_disk)
+    run, x = irc.compile(graph(lambda x="f32[n, 8]": x @ weights(8, 8))), weights(3, 8)
+    assert (len(list(tmp_path.glob("*.ircx"))), len(compilations)) == (files, count)
+    np.testing.assert_allclose(run([x])[0], x @ weights(8, 8), atol=1e-6)
 
 
 def test_variants_share_their_weights(compilations):

@@ -3,7 +3,7 @@
 import json
 import math
 import struct
-from collections.abc import Iterator
+from collections import deque
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,10 +27,10 @@ def _padding(size: int) -> bytes:
 
 
 class Encoded:
-    """An image, ready to be written."""
+    """An image, ready to be written once."""
 
     def __init__(self, image: Image) -> None:
-        self._blobs: list[bytes | memoryview] = []
+        self._blobs: deque[bytes | memoryview] = deque()
         self._end = 0
         interface = image.interface
         manifest = {
@@ -44,18 +44,19 @@ class Encoded:
             "weights": {name: self._blob(content) for name, content in image.weights.items()},
             "slowness": image.slowness,
         }
-        self._manifest = json.dumps(manifest, separators=(",", ":")).encode()
-        self.size = _HEADER.size + sum(map(len, self._parts()))
+        text = json.dumps(manifest, separators=(",", ":")).encode()
+        self._manifest_size = len(text)
+        self._blobs.appendleft(text + _padding(_HEADER.size + len(text)))
+        self.size = _HEADER.size + sum(map(len, self._blobs))
 
     def write(self, stream: BinaryIO) -> None:
-        digest = xxhash.xxh3_128(struct.pack("<Q", len(self._manifest)))
-        for part in self._parts():
-            digest.update(part)
-        stream.write(_HEADER.pack(_MAGIC, VERSION, self.size, len(self._manifest), digest.digest()))
-        stream.writelines(self._parts())
-
-    def _parts(self) -> Iterator[bytes | memoryview]:
-        yield from (self._manifest, _padding(_HEADER.size + len(self._manifest)), *self._blobs)
+        """Lets go of each blob once it is written."""
+        digest = xxhash.xxh3_128(struct.pack("<Q", self._manifest_size))
+        for blob in self._blobs:
+            digest.update(blob)
+        stream.write(_HEADER.pack(_MAGIC, VERSION, self.size, self._manifest_size, digest.digest()))
+        while self._blobs:
+            stream.write(self._blobs.popleft())
 
     def _blob(self, content: bytes | memoryview) -> list[int]:
         start = self._end

@@ -54,6 +54,6 @@ class Image(NamedTuple):
     """By the baseline of the entries' targets."""
     entries: Sequence[Entry]
     """A call goes to the first one for the chosen target that takes its feed."""
-    weights: Mapping[str, memoryview]
+    weights: dict[str, memoryview]
     slowness: str = ""
     """The warning about numpy kernels, so that a program from the cache gives it too."""

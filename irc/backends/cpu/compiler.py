@@ -4,9 +4,11 @@ import gc
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 import numpy as np
 
+from irc._system.crew import Crew
 from irc._system.terminal import progress
 from irc.backends.cpu.codegen import Definition, define
 from irc.backends.cpu.codegen.builder import closure
@@ -76,17 +78,20 @@ class Compiler:
                 )
         return found
 
-    def packed(self, assemblies: Sequence[Assembly]) -> list[list[str]]:
+    def packed(self, assemblies: Sequence[Assembly], crew: Crew) -> list[list[str]]:
         """The names of each one's weights. Its list is emptied, so that no source outlives its packing."""
         if _folded_bytes(assemblies, self.source) > _WORTH_COLLECTING:
             gc.collect()  # A graph is a cycle, and would keep each folded weight beside its packed form.
-        names: list[list[str]] = []
-        for assembly in assemblies:
-            names.append([])
-            assembly.weights.reverse()
-            while assembly.weights:
-                names[-1].append(self.weights.add(assembly.weights.pop()))
-                self._advance("packing weights")
+        names = [[""] * len(assembly.weights) for assembly in assemblies]
+
+        def pack(weight: Array | Packing, own: list[str], at: int) -> None:
+            own[at] = self.weights.add(weight)
+
+        for assembly, own in zip(assemblies, names, strict=True):
+            for at in range(len(own)):
+                crew.start(partial(pack, assembly.weights[at], own, at))
+            assembly.weights.clear()
+        crew.finish(lambda: self._advance("packing weights"))
         return names
 
     @contextmanager
@@ -113,7 +118,7 @@ class Compiler:
                 for definition in closure(kernels[-1][-1:]):
                     objects.request([definition], target)
                 self._advance("generating code")
-        names, entries = self.packed([assembly for _, assembly in assemblies]), []
+        names, entries = self.packed([assembly for _, assembly in assemblies], objects.crew), []
         for (target, assembly), definitions, weights in zip(assemblies, kernels, names, strict=True):
             code = linked(definitions, target)
             offsets = [code.exports[definition.name] for definition in definitions]

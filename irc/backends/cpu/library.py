@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -14,6 +15,7 @@ from string import Template
 import numpy as np
 import xxhash
 
+from irc._system.crew import Crew
 from irc._system.files import replacing
 from irc._system.processor import ARCHITECTURE, SYSTEM
 from irc.backends.cpu.codegen.builder import closure
@@ -39,11 +41,11 @@ def write_library(compiler: Compiler, path: Path, targets: Sequence[Target]) -> 
     prefix, interface = re.sub(r"\W", "_", path.stem, flags=re.ASCII), compiler.interface
     is_shared = path.suffix.lower() in SHARED_SUFFIXES
     _check_request(prefix, interface, targets, is_shared)
-    with compiler.showing_progress():
+    with closing(Crew()) as crew, compiler.showing_progress():
         found = _without_callbacks(
             compiler.assemblies(for_saving(compiler.source, takes_defaults=False), targets)
         )
-        names = compiler.packed([assembly for _, assembly in found])
+        names = compiler.packed([assembly for _, assembly in found], crew)
     chunks, offsets = _laid_out(compiler.weights.blobs, [name for own in names for name in own])
     parts: dict[Target, list[Part]] = {}
     for (target, assembly), own in zip(found, names, strict=True):

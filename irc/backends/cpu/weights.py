@@ -1,5 +1,6 @@
 """A model's weights as its kernels read them: copied, packed, and held once for all its variants."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from types import EllipsisType
 
@@ -28,35 +29,43 @@ class WeightStore:
     def __init__(self, packed: Mapping[str, memoryview]) -> None:
         self.blobs = dict(packed)
         self._free, self._size = np.zeros(0, np.uint8), 0
+        self._placing = threading.Lock()
 
     def add(self, constant: Array | Packing) -> str:
+        """Several threads may add at once. A blob is whole when they have all returned."""
         packer, sources = constant if isinstance(constant, Packing) else (None, (constant,))
         digest = xxhash.xxh3_128(repr(packer).encode())
         for source in sources:
             digest.update(b"none" if source is None else _digest(source))
-        if (name := digest.hexdigest()) not in self.blobs:
-            if isinstance(constant, Packing):
-                blob = self._take(constant.packer.packed_bytes)
-                constant.packer.pack(*sources, blob)
-            else:
-                blob = self._take(constant.nbytes)
-                copy = blob.view(constant.dtype).reshape(constant.shape)
-                for part in _parts(constant):
-                    copy[part] = constant[part]
-            self.blobs[name] = blob.data
+        size = constant.packer.packed_bytes if isinstance(constant, Packing) else constant.nbytes
+        if (blob := self._place(name := digest.hexdigest(), size)) is not None:
+            _fill(blob, constant)
         for source in sources:
             if source is not None:
                 discard(source)
         return name
 
-    def _take(self, size: int) -> Bytes:
-        """Zeroed bytes that start on a cache line."""
+    def _place(self, name: str, size: int) -> Bytes | None:
+        """Zeroed bytes that start on a cache line. None if the name has some already."""
         room = size + -size % _CACHE_LINE
-        if room > len(self._free):
-            self._free = _block(max(room, _FIRST_BLOCK, min(8 * self._size, _LARGEST_BLOCK)))
-        taken, self._free = self._free[:size], self._free[room:]
-        self._size += room
-        return taken
+        with self._placing:
+            if name in self.blobs:
+                return None
+            if room > len(self._free):
+                self._free = _block(max(room, _FIRST_BLOCK, min(8 * self._size, _LARGEST_BLOCK)))
+            blob, self._free = self._free[:size], self._free[room:]
+            self._size += room
+            self.blobs[name] = blob.data
+        return blob
+
+
+def _fill(blob: Bytes, constant: Array | Packing) -> None:
+    if isinstance(constant, Packing):
+        constant.packer.pack(*constant.sources, blob)
+        return
+    copy = blob.view(constant.dtype).reshape(constant.shape)
+    for part in _parts(constant):
+        copy[part] = constant[part]
 
 
 def _block(size: int) -> Bytes:

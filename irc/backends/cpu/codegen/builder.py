@@ -146,7 +146,7 @@ class Builder:
         if not isinstance(operand, Value):
             type = type or (f64 if isinstance(operand, float) else i64)
             return Value(self, type, type.literal(operand))
-        if type is None:
+        if type is None or operand.type == type:
             return operand
         if operand.type[:2] != type[:2]:
             raise TypeError(f"expected {type!r}, not {operand.type!r}")

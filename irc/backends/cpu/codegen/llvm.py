@@ -78,7 +78,7 @@ class Module:
 
 
 class Generator:
-    """LLVM's code generator, for one thread. Setting it up costs as much as a small kernel."""
+    """LLVM's code generator, for one thread at a time. Setting it up costs as much as a small kernel."""
 
     def __init__(self) -> None:
         self._machines: dict[str, Any] = {}

@@ -17,7 +17,10 @@ def _operator(
     compares = signed.startswith("icmp")
 
     def emit(self: Value, other: Operand) -> Value:
-        x, y = self.b.unify(other, self) if reflected else self.b.unify(self, other)
+        is_wider = isinstance(other, Value) and other.type.lanes > self.type.lanes
+        x, y = self.b.unify(self, other) if is_wider else (self, self.b.value(other, self.type))
+        if reflected:
+            x, y = y, x
         opcode = real if x.type.is_float else signed if x.type.kind == "i" else unsigned
         if not opcode:
             raise TypeError(f"{signed or real} does not apply to {x.type}")

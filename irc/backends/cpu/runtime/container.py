@@ -44,17 +44,17 @@ class Encoded:
             "weights": {name: self._blob(content) for name, content in image.weights.items()},
             "slowness": image.slowness,
         }
-        text = json.dumps(manifest, separators=(",", ":")).encode()
-        self._manifest_size = len(text)
-        self._blobs.appendleft(text + _padding(_HEADER.size + len(text)))
-        self.size = _HEADER.size + sum(map(len, self._blobs))
+        self._manifest = json.dumps(manifest, separators=(",", ":")).encode()
+        self._blobs.appendleft(_padding(_HEADER.size + len(self._manifest)))
+        self.size = _HEADER.size + len(self._manifest) + sum(map(len, self._blobs))
 
     def write(self, stream: BinaryIO) -> None:
         """Lets go of each blob once it is written."""
-        digest = xxhash.xxh3_128(struct.pack("<Q", self._manifest_size))
+        digest = xxhash.xxh3_128(struct.pack("<Q", len(self._manifest)) + self._manifest)
         for blob in self._blobs:
             digest.update(blob)
-        stream.write(_HEADER.pack(_MAGIC, VERSION, self.size, self._manifest_size, digest.digest()))
+        stream.write(_HEADER.pack(_MAGIC, VERSION, self.size, len(self._manifest), digest.digest()))
+        stream.write(self._manifest)
         while self._blobs:
             stream.write(self._blobs.popleft())
 

@@ -271,3 +271,10 @@ def test_narrow_types_round_as_numpy_does(name):
     assert narrow.tobytes() == values.astype(type.dtype).tobytes()
     np.testing.assert_array_equal(wide, codes.astype(np.float32))
     assert "Fallback" not in run.describe()
+
+
+@pytest.mark.parametrize("length", [6, 20, 400])
+def test_the_ends_of_a_real_signals_spectrum_are_real(length):
+    signal = ops.Parameter(irc.f32, [5, length], name="signal")
+    [spectrum] = irc.compile(irc.Function([ops.RDFT(signal, [1])], [signal]))([weights(5, length)])
+    assert spectrum[:, [0, -1], 0].all() and not spectrum[:, [0, -1], 1].any()

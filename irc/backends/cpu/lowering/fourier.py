@@ -22,7 +22,10 @@ _LONGEST_DIRECT, _LONGEST_PRIME = 64, 1024
 
 
 def _turns(rows: int, columns: int, length: int, sign: int) -> Array:
-    return np.exp(sign * 2j * np.pi * (np.outer(range(rows), range(columns)) % length) / length)
+    """Quarter turns are exact: a residue in place of a 0 would flip the phase of a real coefficient."""
+    steps = np.outer(range(rows), range(columns)) % length
+    turns = np.exp(sign * 2j * np.pi * steps / length)
+    return np.where(4 * steps % length == 0, turns.round(), turns)
 
 
 def _transform(lower: Lowerer, x: Tensor, sign: int) -> Tensor:

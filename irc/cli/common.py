@@ -101,11 +101,7 @@ def load_model(path: str, args: argparse.Namespace) -> Function:
         if args.starts or args.ends:
             function = function.cut(args.starts, args.ends)
         if args.shape:
-            shapes: dict[str, str] = {}
-            for name, shape in (_named_shape(text, function) for text in args.shape):
-                if shapes.setdefault(name, shape) != shape:
-                    raise IrcError(f"--shape gives {name} both {shapes[name]} and {shape}")
-            function.reshape(shapes)
+            reshape_inputs(function, args.shape)
         if args.range:
             declare_ranges(function, dict(map(_named_range, args.range)))
         if args.carry:
@@ -113,6 +109,15 @@ def load_model(path: str, args: argparse.Namespace) -> Function:
 
             function = carried(function, parse_carry(args.carry))
     return function
+
+
+def reshape_inputs(function: Function, texts: list[str]) -> None:
+    """As the `--shape` flags say."""
+    shapes: dict[str, str] = {}
+    for name, shape in (_named_shape(text, function) for text in texts):
+        if shapes.setdefault(name, shape) != shape:
+            raise IrcError(f"--shape gives {name} both {shapes[name]} and {shape}")
+    function.reshape(shapes)
 
 
 def _named_shape(text: str, function: Function) -> tuple[str, str]:

@@ -47,7 +47,7 @@ def _agree(
 ) -> bool:
     tolerance = 0.1 if args.precision == "bf16" else default_tolerance(function)
     tolerance = tolerance if args.tolerance is None else args.tolerance
-    faults, noisy = [], set[str]()
+    faults, noisy, undecided = [], set[str](), set[str]()
 
     def fails(part: Function, feed: Feed) -> bool:
         [sample] = samples(part, [feed], by_element=False)
@@ -58,11 +58,14 @@ def _agree(
             fault = f"the backend fails: {error}"
         faults.extend([fault] if fault else [])
         noisy.update(sample.allowance.noisy)
+        undecided.update(sample.allowance.undecided)
         return fault is not None
 
     if not fails(function, feed):
         measure = "the noise of quantization" if noisy else f"{tolerance} of each output's largest magnitude"
         show(f"{mode}the backends agree within {measure}")
+        if undecided:
+            show(f"  except where rounding decides {', '.join(sorted(undecided))}, as at a near-tie")
         return True
     node = first_failing_node(function, feed, fails)
     show(f"{mode}the backends part at {node!r}\n  {faults[-1]}")

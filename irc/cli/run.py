@@ -20,6 +20,7 @@ from irc.cli.common import (
     load_feed,
     load_model,
     new_parser,
+    reshape_inputs,
     rounding_options,
     save_arrays,
 )
@@ -28,17 +29,21 @@ from irc.cli.plugins import load_plugins
 from irc.core.element_type import Array, ElementType
 from irc.core.errors import IrcError, located
 from irc.core.function import Function
+from irc.core.symint import Dimension
+from irc.core.terminals import Parameter
 from irc.debug.inputs import Feed, candidate_feeds, no_feed_fits, shapes_of
 from irc.passes import Manager, pipeline
 
 _BENCH_SECONDS = 1.5
 _SHOWN = 6
 _REFERENCE = ["interpreter"]
+_FOR_SAVED = ("input", "output", "shape", "threads", "bench", "profile", "plugin")
+"""The flags that need no graph."""
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("irc-run", __doc__)
-    parser.add_argument("model", help="a .onnx, .xml, .irc or .pt2 file")
+    parser.add_argument("model", help="a .onnx, .xml, .irc or .pt2 file, or a saved .ircx program")
     add = parser.add_argument_group("running").add_argument
     add(
         "--input",
@@ -85,7 +90,8 @@ def _run(args: argparse.Namespace) -> int:
     plugins = load_plugins(args.plugin)
     given = load_feed(args.input[0]) if args.input else None
     start = time.perf_counter()
-    function = load_model(args.model, args)
+    saved = _load_saved(args) if Path(args.model).suffix.lower() == ".ircx" else None
+    function = load_model(args.model, args) if saved is None else _inputs_alone(saved, args.shape)
 
     def build(model: Function, **options: Any) -> Executable:
         if plugins and args.backend != _REFERENCE:
@@ -95,7 +101,7 @@ def _run(args: argparse.Namespace) -> int:
         return irc.compile(model, chosen, threads=args.threads, **options)
 
     with located(args.model):
-        run = build(function)
+        run = build(function) if saved is None else saved
         feed, outputs = _first_result(run, function, given)
         ready = time.perf_counter() - start
         for name, array in outputs.to_dict().items():
@@ -119,6 +125,29 @@ def _run(args: argparse.Namespace) -> int:
     if args.output:
         save_arrays(outputs.to_dict(), function, Path(args.output))
     return 0
+
+
+def _load_saved(args: argparse.Namespace) -> Executable:
+    plain = vars(_parser().parse_args(["--", args.model]))
+    if any(value != plain[name] for name, value in vars(args).items() if name not in _FOR_SAVED):
+        raise IrcError(
+            f"{args.model}: a saved program has no graph, and takes only --{', --'.join(_FOR_SAVED)}"
+        )
+    return irc.load_compiled(args.model, threads=args.threads)
+
+
+def _inputs_alone(run: Executable, shapes: list[str]) -> Function:
+    """A Function with just the inputs that a saved program needs, for which feeds can be generated."""
+    ports = [port for at, port in enumerate(run.inputs) if at not in run._interface.defaults]
+    names = {size for port in ports for size in port.shape or () if isinstance(size, str)}
+    symbols: dict[object, Dimension] = {name: Dimension.symbol(name) for name in names}
+    parameters = [
+        Parameter(kind, None if shape is None else [symbols.get(size, size) for size in shape], name=name)
+        for name, kind, shape in ports
+    ]
+    function = Function([], parameters)
+    reshape_inputs(function, shapes)
+    return function
 
 
 def _first_result(run: Executable, function: Function, given: Feed | None) -> tuple[Feed, Outputs]:

@@ -37,6 +37,31 @@ def test_inputs_are_generated_and_calls_are_timed(irc_run, model, monkeypatch):
     assert "of 5 calls" in printed.out and "the backends agree" in printed.out
 
 
+def test_a_saved_program_runs_as_its_model_does(irc_run, model, monkeypatch):
+    monkeypatch.setattr("irc.cli.run._BENCH_SECONDS", 0)
+    irc.compile(irc.load(model)).save("block.ircx")
+    np.savez("feed.npz", tokens=(tokens := np.random.default_rng(0).standard_normal((2, 5, 256), np.float32)))
+    printed = irc_run("block.ircx", "--input", "feed.npz", "--output", "out.npz", "--bench", "--profile")
+    assert "of 5 calls" in printed.out and "Gemm" in printed.out
+    expected = irc.compile(irc.load(model), "interpreter")([tokens])[0]
+    np.testing.assert_allclose(np.load("out.npz")["encoded"], expected, atol=1e-4)
+    assert "generated inputs: tokens[" in irc_run("block.ircx").err
+    assert "f32[1, 9, 256]" in irc_run("block.ircx", "--shape", "tokens[1,9,256]").out
+    assert "a saved program has no graph" in irc_run("block.ircx", "--compare", status=2).err
+
+
+def test_compare_says_what_rounding_decides(irc_run):
+    """The sum is 0 in exact arithmetic, so its sign is that of a rounding error."""
+    x = ops.Parameter(irc.f32, [64, 100], name="x")
+    irc.save(irc.Function({"sign": ops.Sign(ops.ReduceSum(x, [1]))}, [x]), "sign.irc")
+    half = np.random.default_rng(0).standard_normal((64, 50), np.float32)
+    np.savez("feed.npz", x=np.hstack([half, -half]))
+    assert (
+        "except where rounding decides output sign"
+        in irc_run("sign.irc", "--input", "feed.npz", "--compare").out
+    )
+
+
 def test_compare_finds_where_the_backends_part(irc_run, model):
     Path("wrong.py").write_text(WRONG_RULE)
     printed = irc_run(model, "--plugin", "wrong.py", "--compare", "--reduce", "small.irc", status=1)

@@ -19,7 +19,7 @@ MAX_DRAWN = 300
 """The most boxes in a drawing. Past it nobody can read one, and Graphviz takes minutes."""
 _AROUND = 40
 _LEAST_FOLDED, _MAX_FOLDED = 60, 5000
-_MAX_LISTED, _MAX_LABEL = 3, 60
+_MAX_LISTED, _MAX_LABEL, _MAX_SIZE_LABEL = 3, 60, 20
 _DEVICE_COLOURS = ("#fde68a", "#bbf7d0", "#fbcfe8", "#ddd6fe", "#fed7aa", "#a5f3fc")
 _CUT = '[label="…", shape=plaintext, style=""]'
 
@@ -152,7 +152,11 @@ def _role(node: Node, index: int) -> str:
 
 
 def _type(value: Output) -> str:
-    return f"{value.element_type}{value.partial_shape}"
+    """A long name or formula for a size would crowd out the other sizes."""
+    if value.rank is None:
+        return f"{value.element_type}{value.partial_shape}"
+    sizes = (text if len(text) <= _MAX_SIZE_LABEL else "?" for text in map(str, value.partial_shape))
+    return f"{value.element_type}[{', '.join(sizes)}]"
 
 
 def _constant(value: Output) -> str:

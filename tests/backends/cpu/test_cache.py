@@ -1,5 +1,6 @@
 import errno
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -51,8 +52,9 @@ def test_writers_may_race(empty):
         cache.store_object(cache.key(n // 4), content)
         return cache.stored_object(cache.key(n // 4))
 
+    misses = {None} if sys.platform == "win32" else set()  # There an open file is replaced in two steps.
     with ThreadPoolExecutor(4) as writers:
-        assert set(writers.map(stored_and_read, range(40))) == {content}
+        assert set(writers.map(stored_and_read, range(40))) - misses == {content}
     assert len(list(empty.glob("objects/*.o"))) == 10
 
 

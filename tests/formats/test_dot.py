@@ -67,12 +67,12 @@ def test_cut_edges_are_marked_and_operands_are_named():
     assert "n0 -> n3 [label=< f32" in drawn and "…" not in drawn
 
 
-@needs_graphviz
 def test_a_long_size_does_not_crowd_out_the_others():
     x = ops.Parameter(irc.f32, "[batch, 16, a_very_long_name_of_a_height, a_very_long_name_of_a_width]")
     assert "f32[batch, 16, ?, ?]" in dot.to_dot(irc.Function([ops.Relu(x)], [x]))
 
 
+@needs_graphviz
 def test_a_repeated_block_is_drawn_once():
     x = value = ops.Parameter(irc.f32, [2])
     for layer in range(20):

@@ -138,12 +138,12 @@ def _load_saved(args: argparse.Namespace) -> Executable:
 
 def _inputs_alone(run: Executable, shapes: list[str]) -> Function:
     """A Function with just the inputs that a saved program needs, for which feeds can be generated."""
-    ports = [port for at, port in enumerate(run.inputs) if at not in run._interface.defaults]
-    names = {size for port in ports for size in port.shape or () if isinstance(size, str)}
-    symbols: dict[object, Dimension] = {name: Dimension.symbol(name) for name in names}
     parameters = [
-        Parameter(kind, None if shape is None else [symbols.get(size, size) for size in shape], name=name)
-        for name, kind, shape in ports
+        Parameter(
+            kind, shape and [Dimension.symbol(n) if isinstance(n, str) else n for n in shape], name=name
+        )
+        for at, (name, kind, shape) in enumerate(run.inputs)
+        if at not in run._interface.defaults
     ]
     function = Function([], parameters)
     reshape_inputs(function, shapes)

@@ -93,9 +93,7 @@ class Builder:
         if not self._settings:
             return self._definition(self._parameters)
         stub, shared = Builder(self.target), self._definition([*self._parameters, self._table])
-        table = stub.stack(i64, len(self._settings))
-        for index, setting in enumerate(self._settings):
-            table[index] = stub.word(stub.function(setting) if isinstance(setting, Definition) else setting)
+        table = stub._words([stub.function(s) if isinstance(s, Definition) else s for s in self._settings])
         result = stub.call_address(stub.function(shared), *self._parameters, table)
         return stub._definition(self._parameters, result)._replace(is_stub=True)
 
@@ -205,9 +203,7 @@ class Builder:
 
     def run(self, kernel: Emitter, task: Index, *arguments: Index | Pointer) -> None:
         """Call another kernel, which is compiled once for all its callers and must not fail."""
-        words = self.stack(i64, len(arguments))
-        for index, argument in enumerate(arguments):
-            words[index] = self.word(argument)
+        words = self._words(arguments)
         callee = self.setting(define(kernel, self.target)).as_pointer(u8)
         self.call_address(callee, words, self.value(task), self.scratch)
 
@@ -320,6 +316,12 @@ class Builder:
         """Stop the run with a positive `code` if the condition holds in any lane."""
         with self.when(condition.any()):
             self.leave(code)
+
+    def _words(self, operands: Sequence[Index | Pointer]) -> Pointer:
+        words = self.stack(i64, len(operands))
+        for index, operand in enumerate(operands):
+            words[index] = self.word(operand)
+        return words
 
     def _branches(self, blocks: list[str]) -> Iterator[int]:
         after, variables = self._fresh("after"), list(self._variables)

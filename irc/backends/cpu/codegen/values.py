@@ -17,10 +17,7 @@ def _operator(
     compares = signed.startswith("icmp")
 
     def emit(self: Value, other: Operand) -> Value:
-        is_wider = isinstance(other, Value) and other.type.lanes > self.type.lanes
-        x, y = self.b.unify(self, other) if is_wider else (self, self.b.value(other, self.type))
-        if reflected:
-            x, y = y, x
+        x, y = self.b.unify(other, self) if reflected else self.b.unify(self, other)
         opcode = real if x.type.is_float else signed if x.type.kind == "i" else unsigned
         if not opcode:
             raise TypeError(f"{signed or real} does not apply to {x.type}")
